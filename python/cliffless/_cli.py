@@ -4,7 +4,9 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
+
+from cliffless._report import plain
 
 # Each module has configure(parser), which also sets `execute`. Only the chosen one is imported.
 _COMMANDS = {
@@ -18,8 +20,12 @@ _COMMANDS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation would break when a flag is added, and would claim a script's own flags.
+        super().__init__(**settings, allow_abbrev=False)
+
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}\n")  # One message, without the usage text.
+        self.exit(2, f"{self.prog}: {plain(message)}\n")  # One line, without the usage text.
 
 
 def main(arguments: Sequence[str] | None = None) -> int | str | None:

@@ -28,6 +28,8 @@ def test_the_verdict_comes_first_and_names_stay_text(trace, tmp_path):
     assert (status, errors) == (0, "")
     assert out.startswith("The GPU waits while the host is busy in <script>alert(1)</script>[bold]")
     assert "\x1b" not in out
+    assert out.count("The GPU waits") == 1
+    assert out.splitlines()[1].startswith("  evidence  ")
     page = (tmp_path / "page.html").read_text()
     assert "<script>alert" not in page
     assert all(f"<h2>{title}</h2>" in page for title in ("Findings", "Timeline", "Roofline"))

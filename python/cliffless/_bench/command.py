@@ -1,11 +1,9 @@
 """The flags of `cliffless bench` and the order of its steps."""
 
 import argparse
-import functools
 import math
 import os
 import re
-import signal
 from dataclasses import replace
 
 from cliffless import _allocator, _layers, _native
@@ -13,10 +11,9 @@ from cliffless._bench import findings, present
 from cliffless._bench.results import Case, Measurement, Results
 from cliffless._bench.sweep import FIELDS, Sweep
 from cliffless._layers import Layer
-from cliffless._report import add_report_flag, plain, report_file, terminal
+from cliffless._report import INTERRUPTED_STATUS, report_file, set_action, terminal, write_report
 
 _DEFAULT_SECONDS = 0.2
-_INTERRUPTED_STATUS = 128 + signal.SIGINT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,9 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="the time to spend on each figure (default: %(default)s)",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
-    add_report_flag(parser)
-    parser.set_defaults(execute=functools.partial(_execute, parser))
+    set_action(parser, _execute)
 
 
 def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
@@ -58,9 +53,9 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         results, cases = _plan(options)
         _measure(options, cases, results)
     except ValueError as error:
-        parser.error(plain(str(error)))
+        parser.error(str(error))
     if not results.cases and not results.interrupted:
-        parser.error(plain("cannot measure {}: {}".format(*results.skipped[-1])))
+        parser.error("cannot measure {}: {}".format(*results.skipped[-1]))
 
     verdict, found = findings.verdict(results), findings.findings(results)
     data = {"verdict": verdict, "findings": found, **results.to_json()}
@@ -71,11 +66,8 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     if file:
         subject = os.path.basename(options.layers_file or "") or cases[0].own.layer
         title = f"cliffless bench {subject}" + f" --sweep {options.sweep}" * bool(options.sweep)
-        try:
-            file.write(present.page(title, verdict, found, results), data)
-        except OSError as error:
-            parser.error(file.failure(error))
-    return _INTERRUPTED_STATUS if results.interrupted else 0
+        write_report(parser, file, present.page(title, verdict, found, results), data)
+    return INTERRUPTED_STATUS if results.interrupted else 0
 
 
 def _plan(options: argparse.Namespace) -> tuple[Results, list[Case]]:

@@ -1,12 +1,11 @@
 """The flags of `cliffless diagnose`."""
 
 import argparse
-import functools
 
 from cliffless._diagnose import frame, present
 from cliffless._diagnose.diagnosis import Diagnosis
 from cliffless._diagnose.roofs import named_roof
-from cliffless._report import plain
+from cliffless._report import set_action
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the roofline for convolutions, where the trace does not tell: a GPU such as a100, "
         "a TOML file as for explain, or cpu for this machine",
     )
-    frame.add_output_flags(parser)
-    parser.set_defaults(execute=functools.partial(_execute, parser))
+    set_action(parser, _execute)
 
 
 def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
@@ -35,7 +33,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         recording = frame.read(parser, options.traces)
         diagnosis = Diagnosis(recording.traces, roof)
     except ValueError as error:  # Also a bad CLIFFLESS_* variable, met in measuring the roofline.
-        parser.error(plain(str(error)))
+        parser.error(str(error))
     data = diagnosis.to_json() | {"warnings": recording.warnings}
     title = frame.title("diagnose", options.traces)
     frame.deliver(

@@ -1,12 +1,11 @@
 """The flags of `cliffless diff`."""
 
 import argparse
-import functools
 import re
 
 from cliffless._diagnose import frame, present
 from cliffless._diagnose.difference import Difference
-from cliffless._report import plain, terminal
+from cliffless._report import set_action, terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,14 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N%",
         help="exit with status 1 if the median step is more than N%% slower",
     )
-    frame.add_output_flags(parser)
-    parser.set_defaults(execute=functools.partial(_execute, parser))
+    set_action(parser, _execute)
 
 
 def _percentage(text: str) -> float:
     """The sign is required, because 0.5 could be half a percent or half."""
     if not re.fullmatch(r"\s*(\d{1,9}(\.\d*)?|\.\d+)\s*%\s*", text):
-        raise argparse.ArgumentTypeError(plain(f"'{text}' is not a percentage such as 10%"))
+        raise argparse.ArgumentTypeError(f"'{text}' is not a percentage such as 10%")
     return float(text.strip().removesuffix("%"))
 
 

@@ -1,4 +1,4 @@
-"""What `diagnose` and `diff` do alike: take flags, read traces, and deliver the answer."""
+"""What `diagnose` and `diff` do alike: read traces, and deliver the answer."""
 
 import argparse
 import contextlib
@@ -11,14 +11,9 @@ import rich.progress
 
 from cliffless._diagnose import present
 from cliffless._diagnose.traces import Progress, Recording, TraceError, open_traces
-from cliffless._report import Report, ReportFile, add_report_flag, plain, report_file, terminal
+from cliffless._report import Report, ReportFile, plain, report_file, terminal, write_report
 
 _SHOWN_FROM_BYTES = 50 << 20  # Less is read before a progress bar would help.
-
-
-def add_output_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
-    add_report_flag(parser)
 
 
 def checked_report(
@@ -35,7 +30,7 @@ def read(parser: argparse.ArgumentParser, paths: Sequence[str]) -> Recording:
         with _progress_bar(paths) as progress:
             return open_traces(*paths, progress=progress)
     except TraceError as error:
-        parser.error(plain(str(error)))
+        parser.error(str(error))
 
 
 def title(command: str, paths: Sequence[str]) -> str:
@@ -59,10 +54,7 @@ def deliver(
     elif report:
         present.show(report)
     if file and report:
-        try:
-            file.write(report, data)
-        except OSError as error:
-            parser.error(file.failure(error))
+        write_report(parser, file, report, data)
 
 
 def _files(paths: Sequence[str]) -> list[str]:

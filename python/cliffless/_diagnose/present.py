@@ -57,8 +57,7 @@ def difference_report(difference: Difference, title: str, with_plots: bool) -> R
 
 
 def show(report: Report) -> None:
-    terminal.print_text(report.verdict, "bold")
-    terminal.print_findings(report.findings)
+    terminal.print_verdict_and_findings(report.verdict, report.findings)
     for section in report.sections:
         if isinstance(section, Table) and section.rows:
             if section.title == _CONVOLUTIONS and len(section.rows) > _MOST_IN_TERMINAL:

@@ -8,7 +8,7 @@ from cliffless._doctor.cpu_checks import describe_cpus
 from cliffless._doctor.facts import Card, Facts, Python
 from cliffless._doctor.gather import gather
 from cliffless._doctor.judge import judge, verdict
-from cliffless._report import Table, count, terminal
+from cliffless._report import Table, count, set_action, terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +16,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Checks the processor, container, allocator, PyTorch build and GPU driver for what will "
         "make runs slow. Run it in the shell or container that runs your job. It changes nothing."
     )
-    parser.add_argument("--json", action="store_true", help="print the findings and facts as JSON")
-    parser.set_defaults(execute=_execute)
+    set_action(parser, _execute, with_report=False)
 
 
-def _execute(options: argparse.Namespace) -> int:
+def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     with terminal.console(stderr=True).status("Asking PyTorch and the GPU driver"):
         facts = gather()
     findings = judge(facts)
@@ -29,8 +28,7 @@ def _execute(options: argparse.Namespace) -> int:
             {"verdict": verdict(findings), "findings": findings, "facts": dataclasses.asdict(facts)}
         )
     else:
-        terminal.print_text(verdict(findings), "bold")
-        terminal.print_findings(findings)
+        terminal.print_verdict_and_findings(verdict(findings), findings)
         terminal.print_table(Table("This machine", ("checked", "found"), list(_rows(facts))))
     return 0
 

@@ -1,7 +1,6 @@
 """The flags of `cliffless explain` and the order of its steps."""
 
 import argparse
-import functools
 import os
 
 from cliffless import _layers, _native
@@ -11,7 +10,7 @@ from cliffless._explain.device_file import choose_device
 from cliffless._explain.devices import DEVICES
 from cliffless._explain.dtypes import choose_dtype
 from cliffless._explain.target import Target
-from cliffless._report import add_report_flag, plain, report_file, terminal
+from cliffless._report import report_file, set_action, terminal, write_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help="float32, float16 or bfloat16 (default: float32, or bfloat16 on a TPU)",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
-    add_report_flag(parser)
-    parser.set_defaults(execute=functools.partial(_execute, parser))
+    set_action(parser, _execute)
 
 
 def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
@@ -45,7 +42,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         target = Target(device, choose_dtype(options.dtype, device))
         analysis = analyse(_layers.load(options), target)
     except ValueError as error:
-        parser.error(plain(str(error)))
+        parser.error(str(error))
 
     data = present.to_json(analysis)
     if options.json:
@@ -54,8 +51,6 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         present.show(analysis)
     if file:
         subject = os.path.basename(options.layers_file or "") or analysis.rows[0].layer
-        try:
-            file.write(present.page(f"cliffless explain {subject} on {target}", analysis), data)
-        except OSError as error:
-            parser.error(file.failure(error))
+        page = present.page(f"cliffless explain {subject} on {target}", analysis)
+        write_report(parser, file, page, data)
     return 0

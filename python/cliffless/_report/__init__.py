@@ -1,11 +1,12 @@
 """What the analysis commands say, and its forms: terminal text, JSON and a self-contained page.
 
-A command calls `add_report_flag` in `configure`, and `report_file` before it starts work. It then
-builds a `Report`, and passes that and its JSON data to `ReportFile.write`. Printing is in
+A command calls `set_action` in `configure`, and `report_file` before it starts work. It then
+builds a `Report`, and passes that and its JSON data to `write_report`. Printing is in
 `cliffless._report.terminal`, which is apart because it imports Rich.
 """
 
-from cliffless._report.file import ReportFile, add_report_flag, report_file, to_json
+from cliffless._report.command import INTERRUPTED_STATUS, set_action, write_report
+from cliffless._report.file import ReportFile, add_report_flag, report_file
 from cliffless._report.finding import Finding
 from cliffless._report.sections import (
     Bar,
@@ -26,6 +27,7 @@ from cliffless._report.sections import (
 from cliffless._report.text import count, duration, figure, percent, plain, quantity
 
 __all__ = [
+    "INTERRUPTED_STATUS",
     "Bar",
     "Bars",
     "Cell",
@@ -50,5 +52,6 @@ __all__ = [
     "plain",
     "quantity",
     "report_file",
-    "to_json",
+    "set_action",
+    "write_report",
 ]

@@ -3,7 +3,7 @@
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -45,17 +45,19 @@ def print_text(text: str = "", style: str = "") -> None:
 
 def print_findings(findings: Iterable[Finding]) -> None:
     """Each after a blank line."""
-    out = console()
     for finding in findings:
         print_text()
         print_text(finding.headline, "bold")
-        for label, text in (("evidence", finding.evidence), ("remedy", finding.remedy)):
-            for line in _wrap(out, text, out.width - len(_INDENT)) if text else ():
-                margin = f"  {label}".ljust(len(_INDENT))
-                out.print(Text.assemble((margin, "dim"), line), soft_wrap=True)
-                label = ""
-        for line in plain_lines(finding.code) if finding.code else ():
-            out.print(Text((_INDENT + line).rstrip(), "cyan"), soft_wrap=True)
+        _print_body(finding)
+
+
+def print_verdict_and_findings(verdict: str, findings: Sequence[Finding]) -> None:
+    """A verdict that is the first finding's headline is said once."""
+    print_text(verdict, "bold")
+    if findings and findings[0].headline == verdict:
+        _print_body(findings[0])
+        findings = findings[1:]
+    print_findings(findings)
 
 
 def print_table(table: Table) -> None:
@@ -94,6 +96,17 @@ def print_json(data: Mapping[str, Any]) -> None:
         print(to_json(data), end="", flush=True)
     except BrokenPipeError:
         console().on_broken_pipe()
+
+
+def _print_body(finding: Finding) -> None:
+    out = console()
+    for label, text in (("evidence", finding.evidence), ("remedy", finding.remedy)):
+        for line in _wrap(out, text, out.width - len(_INDENT)) if text else ():
+            margin = f"  {label}".ljust(len(_INDENT))
+            out.print(Text.assemble((margin, "dim"), line), soft_wrap=True)
+            label = ""
+    for line in plain_lines(finding.code) if finding.code else ():
+        out.print(Text((_INDENT + line).rstrip(), "cyan"), soft_wrap=True)
 
 
 def _wrap(out: Console, text: str, width: int) -> list[str]:
