@@ -29,12 +29,18 @@ SHORT = "batch,in_channels,out_channels,input,kernel"
         f"My layers, by batch\n\n,,,\n{CLEAN}\n,,,\n".encode(),
         f"sep=;\n{CLEAN.replace(',', ';')}".encode(),
         f"{HEADER},owner\n{ROW},me\n{HEADER},owner\n".encode(),
+        f"{HEADER},transposed,pad_h\n{ROW},no,0".encode(),
         f"{SHORT},name\n8.0,3,6.40E+01,32x48,3,stem".encode(),
         f'{SHORT},name\n8,3,64,"(32, 48)","[3, 3]",stem'.encode(),
     ],
 )
 def test_every_way_of_saving_gives_the_same_layer(saved):
     assert read_csv(saved) == [STEM]
+
+
+def test_thousands_that_cannot_be_a_list_and_another_name_for_groups():
+    (layer,) = read_csv(f'{SHORT},num_groups\n1,4,4,"16,000",3,2'.encode())
+    assert (layer.input, layer.groups) == ((16_000,), 2)
 
 
 def test_recurrent_layers_with_and_without_their_optional_columns():
@@ -66,6 +72,12 @@ def test_named_padding(op, padding, output):
         (HEADER, "no layers follow the header on line 1"),
         ("batch,in_channels,input,kernel\n1,1,1,1", "line 1: the header lacks out_channels"),
         (f"{SHORT},grups\n1,2,2,1,1,2", "did you mean groups?"),
+        (f"{SHORT},pad_h,pad_w\n1,1,1,9x9,3,1,1", "'pad_h' is unknown; did you mean padding?"),
+        (f"{SHORT},transposed\n1,1,1,9,3,True", "did you mean op?"),
+        ("cell,batch,steps,hidden,bidirectional\ngru,1,2,3,True", "did you mean directions?"),
+        (f'{SHORT}\n1,1,1,"224,224",3', "line 2: input is '224,224'; write 224x224 or 224224"),
+        (f"{SHORT}\n1,1,1,128 128 128,3", "write 128x128x128 or"),
+        (f"{SHORT},padding\n1,1,1,9,3,full", "or one of same, valid, causal"),
         (f"{SHORT},batch\n1,1,1,1,1,2", "two columns named batch"),
         (f"Title\n\n{SHORT}\n1.024,1,1,1,1", "line 4: batch is '1.024'"),
         (f"{SHORT}\n1,1,1,1.23E+05,1", "line 2: input is '1.23E+05'"),

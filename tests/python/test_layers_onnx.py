@@ -86,6 +86,15 @@ def test_the_batch_of_a_model_whose_first_axis_is_time(input):
     assert (found.steps, found.batch) == (20, 32)
 
 
+def test_the_batch_is_not_taken_for_a_symbolic_length(save):
+    weights = [(1, 64, 8), (1, 64, 16)]
+    path = save(model("LSTM", ("time", 1, 8), weights, hidden_size=16))
+    assert "add --dim time=N" in refusal(f"{path} --batch 32")
+    assert layer(f"{path} --batch 32 --dim time=5")["flops"] == 2 * 5 * 32 * 64 * (8 + 16)
+    path = save(model("LSTM", ("time", "n", 8), weights, hidden_size=16))
+    assert "--dim n=N (--batch sets time" in refusal(f"{path} --batch 32")
+
+
 def test_external_weights_are_not_loaded(save):
     proto = model("Conv", (1, 64, 8, 8), [(64, 64, 3, 3)])
     path = save(proto, save_as_external_data=True, location="weights")

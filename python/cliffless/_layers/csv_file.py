@@ -3,6 +3,7 @@
 import csv
 import difflib
 import io
+import re
 from collections.abc import Iterator
 
 from cliffless._layers import fields
@@ -27,6 +28,17 @@ _ALIASES = {
     "hidden_size": "hidden",
     "num_layers": "layers",
     "layer": "name",
+    "num_groups": "groups",
+    "num_directions": "directions",
+}
+# Columns that say in another form what one of ours does. To pass over them would misread the layer.
+_OTHER_FORMS = {
+    "directions": "bidirectional",
+    "op": "(is_)?transposed?",
+    "layout": "(data|memory)_format|channels_last",
+    "padding": "pads|pad(ding)?_?[dhwxyz]",
+    "stride": "stride_?[dhwxyz]|[dhw]_?stride",
+    "dilation": "dilations|dilation_?[dhwxyz]",
 }
 _HEADER_COLUMNS = 3  # A title may happen to hold one or two of the columns' names.
 _TITLE_ROWS = 100
@@ -96,20 +108,27 @@ def _find_header(text: str) -> tuple[int, list[str], Iterator[Row]]:
 
 
 def _columns(header: list[str]) -> dict[str, int]:
-    """Other columns are the user's own, unless one looks like a misspelling."""
+    """Other columns are the user's own, unless one seems to be meant for ours."""
     columns: dict[str, int] = {}
+    absent = _COLUMNS.difference(header)
+    if {"pad_begin", "pad_end"}.intersection(header):
+        absent.discard("padding")
     for index, name in enumerate(header):
         if name in columns:
             raise ValueError(f"there are two columns named {name}")
         if name in _COLUMNS:
             columns[name] = index
-        elif meant := difflib.get_close_matches(
-            name, sorted(_COLUMNS.difference(header)), n=1, cutoff=_MISSPELLING_CUTOFF
-        ):
-            raise ValueError(f"the column {name!r} is unknown; did you mean {meant[0]}?")
+        elif meant := _meant_column(name, sorted(absent)):
+            raise ValueError(f"the column {name!r} is unknown; did you mean {meant}?")
     if missing := [name for name in fields.required_fields(columns) if name not in columns]:
         raise ValueError(f"the header lacks {', '.join(missing)}")
     return columns
+
+
+def _meant_column(name: str, absent: list[str]) -> str | None:
+    meant = [ours for ours, form in _OTHER_FORMS.items() if re.fullmatch(form, name)]
+    meant += difflib.get_close_matches(name, absent, n=1, cutoff=_MISSPELLING_CUTOFF)
+    return next((ours for ours in meant if ours in absent), None)
 
 
 def _layer(line: int, cells: list[str], header: list[str], columns: dict[str, int]) -> Layer:

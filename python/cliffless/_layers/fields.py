@@ -29,6 +29,7 @@ _NAMED_PADDINGS = ("same", "valid", "causal")
 # Spreadsheets group thousands and add decimals. "1.024" could be either, and does not match.
 _INTEGER = re.compile(r"([+-]?(?:\d{1,30}|[1-9]\d{0,2}(?:[, ']\d{3}){1,9}))(?:[.,]0{1,2})?")
 _SCIENTIFIC = re.compile(r"(\d)[.,]?(\d{0,30})[eE]\+?(\d\d?)")
+_LIST_OR_THOUSANDS = re.compile(r"\d{1,3}(?:[, ][1-9]\d\d)+")  # "224,224", but not "16,000".
 
 _Choice = TypeVar("_Choice")
 
@@ -145,10 +146,16 @@ def _rnn(name: str, fields: Mapping[str, str]) -> RnnLayer:
 def _sizes(key: str, text: str) -> Shape:
     listed = re.fullmatch(r"[(\[](.+?),? ?[)\]]", text)  # As Python prints them.
     sizes = listed[1].split(",") if listed else re.split(r"[xX×*]", text)
+    if _LIST_OR_THOUSANDS.fullmatch(text):
+        parts = re.split("[, ]", text)
+        raise ValueError(f"{key} is {text!r}; write {'x'.join(parts)} or {''.join(parts)}")
     try:
         return tuple(integer(key, size) for size in sizes)
     except ValueError:
-        raise ValueError(f"{key} is {text!r}, but must be whole numbers, as in 3 or 3x3") from None
+        names = f", or one of {', '.join(_NAMED_PADDINGS)}" * (key == "padding")
+        raise ValueError(
+            f"{key} is {text!r}, but must be whole numbers, as in 3 or 3x3{names}"
+        ) from None
 
 
 def _share(key: str, text: str) -> float:

@@ -12,6 +12,7 @@ from cliffless._conv_problem import Shape, spell
 PASSES = ("forward", "grad_input", "grad_weight")
 
 Cell = Literal["lstm", "gru", "rnn_tanh", "rnn_relu"]
+GATES: dict[Cell, int] = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 # Values of `RnnLayer.unfused_by`.
 CELL_LOOP = "a Python loop over cells"
@@ -155,7 +156,7 @@ class RnnLayer:
 
     @property
     def gates(self) -> int:
-        return {"lstm": 4, "gru": 3}.get(self.cell, 1)
+        return GATES[self.cell]
 
     @property
     def state_size(self) -> int:

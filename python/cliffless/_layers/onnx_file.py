@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from cliffless._conv_problem import Shape, spell
 from cliffless._layers.fields import with_named_padding
-from cliffless._layers.layer import Cell, ConvLayer, Layer, Network, RnnLayer
+from cliffless._layers.layer import GATES, Cell, ConvLayer, Layer, Network, RnnLayer
 from cliffless._layers.subnormals import subnormal_share
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -36,12 +36,14 @@ def read_onnx(data: bytes, sizes: Mapping[str, int], batch: int | None) -> Netwo
     subnormals = _take_weights(model.graph)
     inputs = _inputs(model.graph)
     sizes, batch_scale = dict(sizes), (1, 1)
+    guessed = ""  # The dimension that `batch` sets only because it comes first.
     if batch is not None and inputs and (dimensions := _dimensions(inputs[0])):
         axis = next((d for d in dimensions if "batch" in d.dim_param.lower()), dimensions[0])
-        if axis.dim_param:
-            sizes.setdefault(axis.dim_param, batch)
-        else:
+        if not axis.dim_param:
             batch_scale = (batch, axis.dim_value)
+        elif axis.dim_param not in sizes:
+            sizes[axis.dim_param] = batch
+            guessed = "" if "batch" in axis.dim_param.lower() else axis.dim_param
     unset = _set_dimensions(model.graph, inputs, sizes)
     graph = _infer_shapes(model).graph
     shapes = dict(_known_shapes(graph))
@@ -57,7 +59,8 @@ def read_onnx(data: bytes, sizes: Mapping[str, int], batch: int | None) -> Netwo
         operands = [shapes.get(operand) for operand in node.input[:2]]
         if None in operands and unset:
             flags = " ".join(f"--dim {dimension}=N" for dimension in unset)
-            raise ValueError(f"the model has symbolic dimensions; set them with {flags}")
+            guess = f" (--batch sets {guessed}, unless --dim does)" if guessed else ""
+            raise ValueError(f"the model has symbolic dimensions; set them with {flags}{guess}")
         try:
             layer = _layer(name, node, shapes)
         except ValueError as error:
@@ -69,7 +72,10 @@ def read_onnx(data: bytes, sizes: Mapping[str, int], batch: int | None) -> Netwo
             continue
         share = max(subnormals.get(operand, 0.0) for operand in node.input[1:3])
         if batch is not None and isinstance(layer, RnnLayer) and not network.layers:
-            batch_scale = (batch, layer.batch)  # The input's first axis may be time.
+            # The input's first axis may be time.
+            if guessed and layer.steps == batch != layer.batch:
+                raise ValueError(f"{guessed} counts steps, not samples; add --dim {guessed}=N")
+            batch_scale = (batch, layer.batch)
         scaled = max(layer.batch * batch_scale[0] // batch_scale[1], 1)
         network.layers.append(replace(layer, batch=scaled, subnormal_share=share))
     return network
@@ -253,7 +259,7 @@ def _rnn(
         batch=batch,
         steps=steps,
         input_size=input[2],
-        hidden=weight[1] // {"lstm": 4, "gru": 3}.get(cell, 1),
+        hidden=weight[1] // GATES[cell],
         directions=directions,
         unfused_by=" and ".join(obstacle for obstacle, applies in obstacles.items() if applies),
     )
