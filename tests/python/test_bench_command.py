@@ -66,6 +66,17 @@ def test_each_pass_of_a_convolution(data):
             )
 
 
+def test_a_layer_that_would_crash_pytorch_is_kept_from_it(data, capsys):
+    thin = "--batch 2 --in-channels 3 --out-channels 16 --input 32x32 --kernel 1 --stride 2"
+    result = data(f"{thin} --rewrites")
+    names = [form["name"] for form in result["layers"][0]["rewrites"]]
+    assert names == ["padded channels", "space-to-depth"]
+    assert any("not tried channels-last" in note for note in result["notes"])
+    with pytest.raises(SystemExit, match="2"):
+        bench(f"{thin} --layout channels_last")
+    assert "can corrupt memory" in capsys.readouterr().err
+
+
 def test_a_gradient_is_timed_without_the_other(data, monkeypatch):
     computed = set()
 

@@ -16,8 +16,14 @@ from cliffless._bench.progress import Progress
 from cliffless._bench.race import Contestant, race
 from cliffless._bench.results import FLOAT_BYTES, OURS, STOCK, Case, Checked, Measurement, Results
 from cliffless._bench.subjects import ConvSubject, RnnSubject, Tensors, difference, rnn_subject
-from cliffless._layers import PASSES, ConvLayer, RnnLayer, forms
+from cliffless._layers import PASSES, ConvLayer, Layer, RnnLayer, forms
 from cliffless._report import quantity
+
+_FEWEST_SAFE_CHANNELS = 8  # One AVX2 vector.
+_CRASH = (
+    "PyTorch can corrupt memory on a strided, channels-last 1×1 layer "
+    f"with fewer than {_FEWEST_SAFE_CHANNELS} channels"
+)
 
 
 class Settings(NamedTuple):
@@ -64,7 +70,12 @@ def _measure_case(
     if isinstance(own, RnnLayer) and own.unfused_by:
         raise _Unmeasurable(f"PyTorch has no recurrent layer with {own.unfused_by}")
     rewrites = forms.rewrites(own) if settings.with_rewrites and isinstance(own, ConvLayer) else []
+    if rewrites and _crashes_pytorch(own, settings.device, as_channels_last=True):
+        rewrites = [form for form in rewrites if not form.channels_last]
+        results.notes.append(f"{case.name} was not tried channels-last, because {_CRASH}.")
     layers = [measurement.layer for measurement in case.measurements]
+    if any(_crashes_pytorch(layer, settings.device) for layer in layers):
+        raise _Unmeasurable(_CRASH)
     if (needed := memory.needed_bytes(layers, len(rewrites))) > free:
         raise _Unmeasurable(
             f"it needs about {quantity(needed, 'B')} of memory, and {quantity(free, 'B')} is free; "
@@ -98,6 +109,16 @@ def _measure_case(
     for checked in case.own.rewrites:
         if not checked.is_equivalent:
             del case.own.timings[checked.form.name]
+
+
+def _crashes_pytorch(layer: Layer, device: torch.device, as_channels_last: bool = False) -> bool:
+    """Seen in the weight gradient of 2.13 on AVX2. No handler could catch it."""
+    if device.type != "cpu" or not isinstance(layer, ConvLayer) or len(layer.input) == 1:
+        return False
+    sampled = layer.out_channels if layer.transposed else layer.in_channels
+    is_thin = sampled // layer.groups < _FEWEST_SAFE_CHANNELS
+    is_strided_pointwise = max(layer.kernel) == 1 < max(layer.stride)
+    return (layer.channels_last or as_channels_last) and is_strided_pointwise and is_thin
 
 
 def check(layer: ConvLayer, rewrites: Sequence[forms.Form], device: torch.device) -> list[Checked]:

@@ -97,6 +97,7 @@ class Results:
             "layers": [self._layer(c, each) for c in self.cases for each in c.measurements],
             "skipped": [{"name": name, "reason": reason} for name, reason in self.skipped],
             "other_operators": self.other_operators,
+            "notes": self.notes,
             "interrupted": self.interrupted,
         }
 
