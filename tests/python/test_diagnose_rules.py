@@ -168,6 +168,17 @@ def test_steps_are_inferred_after_set_up(path):
     assert run["step_us"] == LAYERS * 1100 + 200
 
 
+def test_a_batch_that_feeds_two_optimisers_is_one_step(path):
+    machine = Machine()
+    for _ in range(5):
+        machine.load(100)
+        for length in (300, 3000):
+            machine.model(length=length)
+            machine.host("Optimizer.step#Adam.step", 50, "user_annotation")
+    (run,) = diagnose(machine.save(path))["runs"]
+    assert (run["steps"], run["step_us"]) == (5, LAYERS * 3500)
+
+
 def test_a_convolution_gets_its_share_of_the_roofline(path):
     (layer,) = diagnose(simulate(path))["convolutions"]
     assert layer["flops"] == 2 * 32 * 56 * 56 * 64 * 64 * 9

@@ -2,7 +2,16 @@
 
 import pytest
 
-from diagnose_support import LAYERS, command, diff, kinds, onednn_log, simulate, simulate_ranks
+from diagnose_support import (
+    LAYERS,
+    Machine,
+    command,
+    diff,
+    kinds,
+    onednn_log,
+    simulate,
+    simulate_ranks,
+)
 from test_diagnose_rules import ASYMMETRIC, detour
 
 
@@ -161,6 +170,20 @@ def test_another_card_takes_the_blame_for_its_kernels(before, after):
 
 def test_another_card_does_not_hide_another_cause(before, after):
     assert kinds(diff(before, after(loads, gpu="T4"))) == ["input_bound", "different_hardware"]
+
+
+def test_a_run_that_has_lost_its_gpu_is_sent_to_the_doctor(before, tmp_path):
+    on_cpu = simulate(tmp_path / "cpu.json", lambda m, n: m.host("aten::convolution", 90_000))
+    (finding,) = diff(before, on_cpu)["findings"]
+    assert finding["kind"] == "different_hardware"
+    assert "cliffless doctor" in finding["remedy"]
+
+
+def test_runs_without_steps_are_told_how_to_mark_them(tmp_path):
+    machine = Machine()
+    machine.convolution()
+    path = machine.save(tmp_path / "once.json")
+    assert any("call the profiler's step()" in line for line in diff(path, path)["cannot_show"])
 
 
 def test_an_upgrade_that_sends_a_convolution_to_a_reference_kernel(tmp_path):

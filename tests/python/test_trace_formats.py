@@ -49,7 +49,7 @@ def test_pytorch_metadata_and_arguments():
         types=("float", "float", "ScalarList"),
         arguments=("", "", "[2, 2]"),
     )
-    assert (trace.details(7).bytes, trace.direction(7)) == (4, "DtoH")
+    assert (trace.details(7).bytes, trace.name_of(7)) == (4, "Memcpy DtoH (Device -> Pageable)")
     assert trace.tracks[trace.track[7]].label == "stream 8"
 
 
@@ -100,7 +100,7 @@ def test_tensorflow_2_streams_are_work_and_their_summaries_are_not():
     assert [Category(number).name for number in trace.category] == (
         ["OTHER", "COPY", "DEVICE_ANNOTATION", "KERNEL"]
     )
-    assert (trace.break_down(), trace.direction(1)) == ((20, 12.5, 7.5), "HtoD")
+    assert (trace.break_down(), trace.name_of(1)) == ((20, 12.5, 7.5), "MemcpyH2D")
 
 
 def test_onnx_runtime():

@@ -17,14 +17,14 @@ _MARK_STEPS = {
 }
 
 
-def blind_spots(job: Job) -> list[str]:
-    lines = [line for run in job.runs for line in _of_run(run)]
+def blind_spots(job: Job, *, of_drift: bool = True) -> list[str]:
+    lines = [line for run in job.runs for line in _of_run(run, of_drift)]
     by_topic = {line.partition(",")[0]: line for line in reversed(lines)}
     distinct = [line for line in dict.fromkeys(lines) if line in by_topic.values()]
     return [*distinct, *_of_ranks(job)]
 
 
-def _of_run(run: Run) -> Iterator[str]:
+def _of_run(run: Run, of_drift: bool) -> Iterator[str]:
     trace = run.trace
     if trace.format == "chrome":
         yield (
@@ -35,7 +35,7 @@ def _of_run(run: Run) -> Iterator[str]:
     if run.steps.source == "whole":
         remedy = _MARK_STEPS.get(trace.format, "record several")
         yield f"No steps are marked or repeat, so warm-up and drift may go unseen: {remedy}."
-    elif len(run.step_times) < drift.FEWEST_STEPS:
+    elif of_drift and len(run.step_times) < drift.FEWEST_STEPS:
         yield (
             f"Drift cannot be seen, with only {count(len(run.step_times), 'warm step')}: record "
             f"at least {drift.FEWEST_STEPS}, or diff an early trace against a late one."

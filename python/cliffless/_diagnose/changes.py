@@ -14,9 +14,7 @@ from cliffless._diagnose.traces import Intervals
 from cliffless._report import figure
 
 _MOST_OF_IT = 0.5
-_EVERYWHERE = (
-    0.8  # Of the operators' time: what must slow down alike for the machine to be suspect.
-)
+_EVERYWHERE = 0.8  # Of the operators' time: what must slow down alike to suspect the machine.
 _ALIKE = 2  # The factor by which an operator's relative growth may differ from the whole's.
 _FEWEST_ALIKE = 3  # Operators. One layer's forward and backward are not everything.
 

@@ -88,7 +88,7 @@ class Difference:
                 f"Warm-up is left out. It took {time(old * 1e3)} before and {time(new * 1e3)} "
                 "after: diagnose each run to see it."
             )
-        yield from (line for job in jobs for line in blind_spots(job) if "rift" not in line)
+        yield from (line for job in jobs for line in blind_spots(job, of_drift=False))
 
 
 def _side(job: Job) -> dict[str, Any]:

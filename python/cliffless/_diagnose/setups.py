@@ -9,11 +9,17 @@ _LONGEST_VALUE = 60  # Characters.
 
 
 def hardware_finding(before: Job, after: Job) -> Finding | None:
+    remedy = "record both runs on the same hardware before blaming the code"
+    if before.runs[0].on_gpu and not after.runs[0].on_gpu:
+        remedy = (
+            "if the later run should have used a GPU, run `cliffless doctor` on its machine; if it "
+            "did use one, record it again with the GPU's activity"
+        )
     return _finding(
         "different_hardware",
         "The runs were recorded on different hardware",
         _differences(before, after, _hardware),
-        "record both runs on the same hardware before blaming the code",
+        remedy,
     )
 
 

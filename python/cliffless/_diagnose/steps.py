@@ -103,7 +103,7 @@ def _inferred_starts(trace: Trace, first: int) -> Times:
         trace, int(trace.start[loads[-1]] + trace.duration[loads[-1]])
     ):
         loads = loads[:-1]
-    if len(loads) > 1 and len(updates) in (0, len(loads)):
+    if len(loads) > 1 and len(updates) % len(loads) == 0:  # A batch may feed several optimisers.
         return trace.start[loads]
     if len(updates) > 1:
         return np.append(first, trace.start[updates[:-1]] + trace.duration[updates[:-1]])

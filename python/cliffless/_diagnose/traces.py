@@ -118,11 +118,6 @@ class Trace:
     def __len__(self) -> int:
         return len(self.start)
 
-    @property
-    def end(self) -> Times:
-        """Computed on each use, since keeping it would add a sixth to a trace's memory."""
-        return self.start + self.duration
-
     @cached_property
     def on_device(self) -> Mask:
         return self.category <= Category.MEMSET
@@ -166,12 +161,6 @@ class Trace:
         if index not in self._details:
             self._details[index] = parse_details(self._events.details(index))
         return self._details[index]
-
-    def direction(self, event: int) -> str:
-        """Of a copy: "HtoD", "DtoH", "DtoD", "PtoP" and so on, or "" where it is not told."""
-        name = re.sub(r"(H)ost|(D)evice", r"\1\2", self.name_of(event))
-        found = re.search(r"([HDPA])(?:[tT]o|2)([HDPA])", name)
-        return f"{found[1]}to{found[2]}" if found else ""
 
     def of(self, *categories: Category) -> Mask:
         return np.isin(np.arange(len(Category)), categories)[self.category]
