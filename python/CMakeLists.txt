@@ -13,3 +13,4 @@ target_link_options(_native PRIVATE LINKER:--version-script=${exports})
 set_property(TARGET _native APPEND PROPERTY LINK_DEPENDS ${exports})
 
 install(TARGETS _native LIBRARY DESTINATION cliffless COMPONENT python EXCLUDE_FROM_ALL)
+include(${PROJECT_SOURCE_DIR}/cmake/notices.cmake)

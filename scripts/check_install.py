@@ -14,6 +14,13 @@ ROOT = Path(__file__).resolve().parents[1]
 TORCH_RELEASES = ("2.13.0", "2.10.0")  # The one that we develop on, and the oldest that we serve.
 TORCH_TESTS = ("torch_*", "rnn_*", "norm", "pool_*", "dropout_*", "threads", "run_trace")
 TEST_TOOLS = ("pytest", "hypothesis", "expecttest")
+# Words from the licence of each library that is compiled into the extension.
+LICENCES = {
+    "highway": "Apache License",
+    "nanobind": "Redistribution and use",
+    "rapidjson": "Permission is hereby granted",
+    "robin_map": "Permission is hereby granted",
+}
 LAYER = shlex.split("--batch 2 --in-channels 8 --out-channels 8 --input 16x16 --kernel 3")
 
 ARRAYS = """
@@ -93,7 +100,15 @@ def build_packages(tools: Environment) -> tuple[Path, Path]:
     return sdist, wheel
 
 
+def check_licences(user: Environment) -> None:
+    for name, words in LICENCES.items():
+        file = user.packages / "cliffless/third-party-licences" / f"{name}.txt"
+        if not (file.exists() and words in file.read_text()):
+            sys.exit(f"FAILED: {file} should hold the licence of {name}")
+
+
 def check_base(user: Environment) -> None:
+    check_licences(user)
     run(user.cliffless, "run", "arrays.py", says="sum 216.0")
     run(user.cliffless, "explain", *LAYER, "--device", "a100", "--report", "page.html")
     run(user.cliffless, "doctor", says="not installed")

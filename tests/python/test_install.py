@@ -68,6 +68,17 @@ def test_the_library_makes_only_the_public_api_visible(prefix):
     assert [name for name in visible if name[0] not in public or len(name) > 2] == []
 
 
+def test_the_licences_of_linked_code_are_installed_beside_the_extension(tmp_path):
+    run("cmake", "--install", BUILD, "--component", "python", "--prefix", tmp_path)
+    files = (tmp_path / "cliffless/third-party-licences").iterdir()
+    texts = {file.stem: file.read_text() for file in files}
+    assert set(texts) - {"zlib"} == {"highway", "nanobind", "rapidjson", "robin_map"}
+    for text in texts.values():
+        assert re.search("(?i)copyright.*warrant", text, re.DOTALL)
+        assert "#include" not in text
+        assert "Files: debian/" not in text
+
+
 def test_the_extension_exports_only_its_entry_point():
     symbols = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", EXTENSION)
     assert symbols.split() == ["PyInit__native"]
