@@ -102,7 +102,7 @@ def checked_results(label: str, net: nn.Module, x: Tensor) -> tuple[dict[str, Te
     with on_cliffless():
         recorder.start()
         ours = results(net, x)
-        recorder.stop(run, with_comparison=False)
+        recorder.stop(run)
     for row, result, error in run.mismatches():
         raise RuntimeError(f"{label}: {result} of {row.layer} differs from PyTorch by {error:.1e}")
     return ours, max(error for _, _, error in run.errors())

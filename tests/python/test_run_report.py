@@ -1,6 +1,7 @@
 """The work that `cliffless run` charges to each layer, and what its report concludes."""
 
 import argparse
+import gc
 import json
 
 import pytest
@@ -33,7 +34,7 @@ def record(layer, shape, needs_input_gradient=True):
             output = output[0] if isinstance(output, tuple) else output
             output.backward(torch.ones_like(output))
     finally:
-        recorder.stop(run, with_comparison=False)
+        recorder.stop(run)
     return run
 
 
@@ -105,3 +106,20 @@ def test_findings_and_page(tmp_path):
     places = [page.index(f"<h2>{name}") for name in ("Findings", "Roofline", "Time by", "Layers")]
     assert places == sorted(places)
     assert "cliffless run &lt;b&gt;.py" in page
+
+
+def test_batches_of_new_shapes_leave_no_tensors_behind():
+    def live_tensors():
+        gc.collect()
+        return sum(type(each) is torch.Tensor for each in gc.get_objects())
+
+    recorder, run = Recorder(check=False), new_run(allocator_left=None)
+    recorder.start()
+    try:
+        before = live_tensors()
+        for width in range(8, 16):
+            nn.MaxPool2d(2)(torch.randn(2, 4, 8, width, requires_grad=True)).sum().backward()
+        assert live_tensors() == before
+    finally:
+        recorder.stop(run)
+    assert len(run.rows) == 16

@@ -75,7 +75,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         from cliffless._run.recorder import Recorder
 
         nonlocal recorder
-        recorder = Recorder(check=options.check)
+        recorder = Recorder(check=options.check, compare=options.compare and rank.number == 0)
         recorder.start()
         if tracer is not None:
             tracer.start()
@@ -91,8 +91,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     traced = tracer.finish() if tracer is not None else ""  # Before any replay or probe.
     run = summary.Run(outcome.seconds, instruction_set, options.check, rank, allocator_left=left)
     if recorder is not None:
-        compares = options.compare and rank.number == 0 and not outcome.interrupted
-        recorder.stop(run, with_comparison=compares)
+        recorder.stop(run, outcome.interrupted)
     _write_to_standard_error(summary.render(run) + traced)
     status = _write_report(report_to, argv[0], run) if report_to else 0
     return outcome.finish() or (_MISMATCH_STATUS if run.mismatches() else status)

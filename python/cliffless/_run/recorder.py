@@ -12,7 +12,8 @@ import torch
 from cliffless import _allocator
 from cliffless._bench import clocks, probes
 from cliffless._bench.roofline import Roof, Work
-from cliffless._run import check, compare
+from cliffless._run import check
+from cliffless._run.compare import Replay
 from cliffless._run.summary import Row, Run
 from cliffless.torch import _calls, _stats, _switch
 from cliffless.torch._calls import Call, Operands
@@ -22,10 +23,12 @@ _LONG_CALL_SECONDS = 0.005
 
 
 class Recorder:
-    def __init__(self, check: bool) -> None:
+    def __init__(self, check: bool, compare: bool = False) -> None:
         self._check = check
+        # A replay keeps a pooling's indices, which pile up where each batch has its own shape.
+        self._keeps_replays = compare
         self._lock = threading.Lock()
-        self._rows: dict[tuple[object, ...], tuple[Row, compare.Replay]] = {}
+        self._rows: dict[tuple[object, ...], tuple[Row, Replay | None]] = {}
         self._row_of_call: weakref.WeakKeyDictionary[Call, tuple[Row, Work]]
         self._row_of_call = weakref.WeakKeyDictionary()
 
@@ -34,7 +37,7 @@ class Recorder:
         os.register_at_fork(after_in_child=_stop_observing)  # Nobody reads a child's rows.
         _switch.enable()
 
-    def stop(self, run: Run, with_comparison: bool) -> None:
+    def stop(self, run: Run, interrupted: bool = False) -> None:
         """Adds what was recorded to `run`."""
         _stop_observing()
         run.threads = _calls.EXECUTOR.threads()
@@ -42,7 +45,7 @@ class Recorder:
         with self._lock:
             recorded = list(self._rows.values())
         for row, replay in recorded:
-            if with_comparison:
+            if replay is not None and not interrupted:
                 row.comparison = replay.race()
             run.rows.append(row)
         if run.rows and run.rank.number == 0:
@@ -72,7 +75,8 @@ class Recorder:
     def _find_row(self, call: Call, operands: Operands) -> Row:
         key = layer, direction, plans = call.layer(), call.direction, call.plans()
         if key not in self._rows:
-            self._rows[key] = Row(layer, direction, plans), compare.Replay(call, operands)
+            replay = Replay(call, operands) if self._keeps_replays else None
+            self._rows[key] = Row(layer, direction, plans), replay
         return self._rows[key][0]
 
 
