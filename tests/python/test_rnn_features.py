@@ -91,13 +91,19 @@ def test_saved_tensor_modified_in_place_is_an_error(layer, x, modified):
 
 
 @pytest.mark.parametrize(
-    ("kind", "batch_first", "trains"),
-    [(nn.LSTM, True, True), (nn.GRU, True, True), (nn.GRU, False, False)],
+    ("kind", "batch_first", "trains", "axes"),
+    [
+        (nn.LSTM, True, True, (0, 1, 2)),
+        (nn.GRU, True, True, (0, 1, 2)),
+        (nn.GRU, False, False, (0, 1, 2)),
+        (nn.LSTM, False, True, (1, 0, 2)),
+        (nn.GRU, False, True, (1, 0, 2)),
+    ],
 )
-def test_residual_added_in_place_works_where_it_does_on_stock(kind, batch_first, trains):
+def test_residual_added_in_place_works_where_it_does_on_stock(kind, batch_first, trains, axes):
     def work(layer, x):
         leaf = x.detach().requires_grad_()
-        z = leaf * 1
+        z = (leaf * 1).permute(axes)
         z += layer(z)[0]
         z.square().sum().backward()
         return [leaf.grad, *(p.grad for p in layer.parameters() if p.requires_grad)]

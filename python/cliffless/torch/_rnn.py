@@ -37,9 +37,8 @@ def recur_fused(settings: Settings, operands: Operands) -> Outputs:
 def _may_be_overwritten(settings: Settings, sequence: Tensor, input_weight: Tensor | None) -> bool:
     """Where PyTorch saves a copy of the input, or nothing, `x += rnn(x)[0]` is a valid script."""
     is_frozen = input_weight is not None and not input_weight.requires_grad
-    return is_frozen or (
-        settings.batch_first and sequence.dim() == 3 and min(sequence.shape[:2]) > 1
-    )
+    is_transposed = settings.batch_first and sequence.dim() == 3 and min(sequence.shape[:2]) > 1
+    return is_frozen or is_transposed or not sequence.is_contiguous()
 
 
 class _Recurrence(torch.autograd.Function):
