@@ -1,10 +1,12 @@
 """Dropout's masks are random, reproducible, and the same going back."""
 
 import math
+import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import cliffless.torch
 from support import channels_last, counting, on_our_kernels
@@ -131,3 +133,19 @@ def test_errors_are_pytorchs():
         with pytest.raises(RuntimeError, match="modified by an inplace"):
             saved.sum().backward()
     assert leaf.eq(1).all()
+
+
+def test_turning_off_between_the_runs_of_a_reentrant_checkpoint_warns():
+    x = torch.ones(64, requires_grad=True)
+    with pytest.warns(RuntimeWarning, match="wrong gradients"), cliffless.torch.enabled():
+        checkpoint(F.dropout, x, use_reentrant=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with cliffless.torch.enabled():
+            y = checkpoint(F.dropout, x, use_reentrant=True)
+            y.sum().backward()
+            for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+                with mode():
+                    F.dropout(x)
+    assert torch.equal(x.grad, y)

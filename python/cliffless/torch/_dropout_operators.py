@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliffless.torch import _dropout_checkpoint
 from cliffless.torch._calls import execute
 from cliffless.torch._dispatch import (
     Override,
@@ -52,6 +53,7 @@ def _dropout(is_in_place: bool, x: Tensor, probability: float, is_training: bool
     if is_in_place and not _may_overwrite(x, call, needs_grad):
         return x.copy_(_dropout(False, x, probability, True))  # Raises what PyTorch would.
     seed = x.new_empty((), dtype=torch.int64).random_()
+    _dropout_checkpoint.note_draw()
     if needs_grad:
         return _Dropout.apply(x, seed, call)
     if is_in_place:

@@ -9,6 +9,7 @@ from cliffless.torch import (
     _conv_operators,
     _conv_same,
     _dispatch,
+    _dropout_checkpoint,
     _dropout_operators,
     _norm_operators,
     _pool_operators,
@@ -67,4 +68,6 @@ def _activate(families: frozenset[str]) -> frozenset[str]:
         previous, _active = _active, families
         if families != previous:
             _dispatch.install([override for name in families for override in _FAMILIES[name]])
+    if "dropout" in previous - families:
+        _dropout_checkpoint.warn_if_unfinished()
     return previous
