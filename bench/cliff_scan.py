@@ -6,8 +6,6 @@ Where their plans differ in Winograd's saving, up to that much of the change cou
 The plot shows time over work without that saving, which is the same for both sides.
 """
 
-import argparse
-import ctypes
 import itertools
 import math
 import re
@@ -17,10 +15,11 @@ from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
+from support.options import make_parser
 from support.race import best_seconds, on_cliffless
 from support.scores import verdict
 
-from cliffless import _native
+from cliffless import _allocator, _native
 
 PASSES = ("forward", "grad_input", "grad_weight")
 LAYOUTS = {"first": torch.contiguous_format, "last": torch.channels_last}
@@ -267,27 +266,13 @@ def plot(results: dict[str, Curves], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def keep_freed_memory() -> None:
-    """With glibc's defaults, page faults on fresh results cost more than most kernels do."""
-    trim_threshold, mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, 2**31 - 1)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "--only", default="", help="searched for in labels such as 'dense width forward last'"
-    )
-    parser.add_argument("--rounds", type=int, default=2)
+    parser = make_parser(__doc__, only="labels such as 'dense width forward last'", rounds=2)
     parser.add_argument("--verbose", action="store_true", help="print every point with its plan")
     parser.add_argument("--plot", type=Path, default=Path("build/cliffs.png"))
     options = parser.parse_args()
 
-    keep_freed_memory()
+    _allocator.keep_everything()  # Page faults on fresh results cost more than most kernels do.
     limits = Limits.measure()
     print(
         f"{_native.instruction_set()}, threads {torch.get_num_threads()}, "
@@ -301,7 +286,7 @@ def main() -> None:
         if not re.search(options.only, curve):
             continue
         calls = {value: Call(layer, conv_pass, layout) for value, layer in layers.items()}
-        points = scan(calls, limits, max(options.rounds, 1))
+        points = scan(calls, limits, options.rounds)
         results.setdefault(sweep, {})[conv_pass, layout] = points
         own_steps = steps_of(curve, points)
         steps += own_steps

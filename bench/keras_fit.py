@@ -7,46 +7,30 @@ layer  the Bidirectional layer, forward and backward: stock Keras's time over ou
 fit    one step of `fit`: the same
 """
 
-import argparse
-import contextlib
 import itertools
 import math
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 os.environ["KERAS_BACKEND"] = "torch"
 
 import keras
 import torch
-from support.race import restart_with_tuned_malloc
+from support.options import make_parser, positive
+from support.race import on_cliffless, restart_with_tuned_malloc
 from support.scores import Score, summary_line
 from torch import Tensor
 
 import cliffless.keras
-import cliffless.torch
 from cliffless import _native
 
 VOCABULARY, FEATURES, UNITS, BATCH, TOKENS = 20_000, 128, 64, 32, 100
 AGREEMENT = 1e-3  # Only to catch a side that computes something else.
 
 Turn = Callable[[int], list[float]]  # Takes a number of steps, and returns the time of each.
-
-
-@contextlib.contextmanager
-def on_cliffless() -> Iterator[None]:
-    """Fails unless cliffless took every call of the body."""
-    before = cliffless.torch.stats()
-    cliffless.keras.enable()
-    try:
-        yield
-    finally:
-        cliffless.keras.disable()
-    after = cliffless.torch.stats()
-    if after["ran"] == before["ran"] or after["declined"] != before["declined"]:
-        raise RuntimeError(f"cliffless did not run this work: {after}")
 
 
 def recurrent_layer() -> Any:
@@ -68,7 +52,7 @@ def layer_turn() -> Turn:
     torch.manual_seed(0)
     expected = work()
     torch.manual_seed(0)
-    with on_cliffless():
+    with on_cliffless(cliffless.keras):
         error = float((work() - expected).norm() / expected.norm())
     if not error < AGREEMENT:
         raise RuntimeError(f"the layer differs from Keras by {error:.1e}")
@@ -114,18 +98,15 @@ def against_stock(label: str, turn: Turn, target: float, rounds: int, steps: int
     stock = ours = math.inf
     for _ in range(rounds):
         stock = min(stock, statistics.median(turn(steps)))
-        with on_cliffless():
+        with on_cliffless(cliffless.keras):
             ours = min(ours, statistics.median(turn(steps)))
     details = f"stock {stock * 1e3:9.3f} ms  ours {ours * 1e3:9.3f} ms"
     return Score(label, stock / ours, target, details=details)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=7, help="timed steps in each round")
+    parser = make_parser(__doc__, rounds=3)
+    parser.add_argument("--steps", type=positive, default=7, help="timed steps in each round")
     options = parser.parse_args()
 
     restart_with_tuned_malloc()
@@ -134,7 +115,7 @@ def main() -> None:
     print(f"{_native.instruction_set()}, threads {threads}, Keras {keras.__version__}")
     scores = []
     for label, make_turn, target in (("layer", layer_turn, 15), ("fit", fit_turn, 5)):
-        counts = max(options.rounds, 1), max(options.steps, 1)
+        counts = options.rounds, options.steps
         scores.append(against_stock(f"{label} bilstm with dropout", make_turn(), target, *counts))
         print(scores[-1], flush=True)
     print(summary_line("keras", scores))

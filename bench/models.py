@@ -4,7 +4,6 @@ Each figure is PyTorch's time over ours. The models come unchanged from transfor
 ResNet-50 and Whisper are pretrained, and come from the Hugging Face Hub on first use (250 MB).
 """
 
-import argparse
 import copy
 import re
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
+from support.options import make_parser
 from support.race import Entry, on_cliffless, race, restart_with_tuned_malloc
 from support.scores import Score, summary_line
 from support.steps import training_step
@@ -139,16 +139,9 @@ def measure(label: str, net: nn.Module, x: Tensor, trains: bool, rounds: int) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    parser = make_parser(
+        __doc__, only="labels such as 'resnet50 training' and 'unet3d inference'", rounds=3
     )
-    parser.add_argument(
-        "--only",
-        default="",
-        metavar="REGEX",
-        help="searched for in labels such as 'resnet50 training' and 'unet3d inference'",
-    )
-    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
     restart_with_tuned_malloc()
@@ -164,7 +157,7 @@ def main() -> None:
         print(check(name, net, x[:2]), flush=True)
         for task in tasks:
             trains = task == "training"
-            scores.append(measure(f"{name} {task}", net, x, trains, max(options.rounds, 1)))
+            scores.append(measure(f"{name} {task}", net, x, trains, options.rounds))
             print(scores[-1], flush=True)
     if not scores:
         parser.error(f"{options.only!r} leaves no row to time")

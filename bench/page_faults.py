@@ -25,6 +25,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from support.options import make_parser
 from support.scores import Score, summary_line
 from torch import Tensor, nn
 
@@ -128,13 +129,7 @@ def measure(name: str, rounds: int) -> dict[str, Usage]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "--only", default="", metavar="REGEX", help=f"searched for in: {'; '.join(WORKLOADS)}"
-    )
-    parser.add_argument("--rounds", type=int, default=2)
+    parser = make_parser(__doc__, only="; ".join(WORKLOADS), rounds=2)
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
 
@@ -147,7 +142,7 @@ def main() -> None:
         parser.error(f"{options.only!r} leaves no row to time")
     scores, gains = [], []
     for name in names:
-        usages = measure(name, max(options.rounds, 1))
+        usages = measure(name, options.rounds)
         stock, kernels, both = usages["stock"], usages["kernels"], usages["both"]
         print(name)
         for set_up, (seconds, faults, peak) in usages.items():

@@ -7,7 +7,6 @@ shapes   the same for each row of a shapes file that takes PyTorch under 2 s
 growth   our time and memory for each step of a long sequence, over those of a short one
 """
 
-import argparse
 import csv
 import functools
 import multiprocessing
@@ -18,6 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from support.options import make_parser
 from support.race import Entry, best_seconds, on_cliffless, race, restart_with_tuned_malloc
 from support.scores import Score, summary_line
 from support.steps import training_step
@@ -214,16 +214,9 @@ def rows(shapes: Path) -> Iterator[tuple[str, Measure]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    parser = make_parser(
+        __doc__, only="labels such as 'layer gru 100×1×128→256 inference'", rounds=3
     )
-    parser.add_argument(
-        "--only",
-        default="",
-        metavar="REGEX",
-        help="searched for in labels such as 'layer gru 100×1×128→256 inference'",
-    )
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shapes", type=Path, default=SHAPES, help="default: %(default)s")
     options = parser.parse_args()
 
@@ -234,7 +227,7 @@ def main() -> None:
     for label, measure in rows(options.shapes):
         if not re.search(options.only, label):
             continue
-        if score := measure(label, max(options.rounds, 1)):
+        if score := measure(label, options.rounds):
             print(score, flush=True)
             scores.append(score)
         else:

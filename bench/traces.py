@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from support.options import make_parser
 from support.scores import Score, summary_line
 
 from cliffless._diagnose.traces import open_traces
@@ -97,18 +98,15 @@ def measure(options: argparse.Namespace, file: Path) -> Iterator[Score]:
         paths = options.traces or public_traces()
         if not paths:
             long_trace.write(file, WRITTEN_FOR_PEER)
-        yield from beside_peer(paths or [file], max(options.rounds, 1))
+        yield from beside_peer(paths or [file], options.rounds)
     if options.only != "peer":
         yield from at_scale(file, int(options.gigabytes * 1e9), options.bare)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__, rounds=3)
     parser.add_argument("traces", nargs="*", type=Path, help="default: those in ../shared/traces")
     parser.add_argument("--only", choices=("peer", "scale"))
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--gigabytes", type=float, default=2)
     parser.add_argument(
         "--bare", action="store_true", help="write twice the events in as many bytes"

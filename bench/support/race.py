@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 import cliffless.torch
@@ -26,11 +27,14 @@ def restart_with_tuned_malloc() -> None:
 
 
 @contextlib.contextmanager
-def on_cliffless() -> Iterator[None]:
-    """Fails unless cliffless took every call of the body."""
+def on_cliffless(switch: ModuleType = cliffless.torch) -> Iterator[None]:
+    """Fails unless cliffless took every call of the body. `switch` may also be cliffless.keras."""
     before = cliffless.torch.stats()
-    with cliffless.torch.enabled():
+    switch.enable()
+    try:
         yield
+    finally:
+        switch.disable()
     after = cliffless.torch.stats()
     if after["ran"] == before["ran"] or after["declined"] != before["declined"]:
         raise RuntimeError(f"cliffless did not run this work: {after}")
