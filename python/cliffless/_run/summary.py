@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cliffless._bench.roofline import CAVEAT, Roof, Work
-from cliffless._report import count, percent
+from cliffless._report import count, duration, percent
 from cliffless._run.ranks import Rank
 
 # The relative error above which --check fails. Over long sums, PyTorch's own rounding nears it.
@@ -95,8 +95,8 @@ def _layers(run: Run) -> Iterator[str]:
         return
     layers = run.layers()
     yield (
-        f"cliffless: {count(len(layers), 'distinct layer')} took {_time(total_seconds(run.rows))} "
-        f"of the script's {_time(run.seconds)} "
+        f"cliffless: {count(len(layers), 'distinct layer')} took "
+        f"{duration(total_seconds(run.rows))} of the script's {duration(run.seconds)} "
         f"({run.instruction_set}, {count(run.threads, 'thread')})."
     )
     is_compared = any(row.comparison for row in run.rows)
@@ -110,7 +110,7 @@ def _layers(run: Run) -> Iterator[str]:
 
 
 def _row(row: Row, share: float | None) -> Iterator[str]:
-    cells = [str(row.calls), _time(row.seconds), _time(row.seconds / row.calls)]
+    cells = [str(row.calls), duration(row.seconds), duration(row.seconds / row.calls)]
     if share is not None:
         cells.append(percent(share))
     if row.comparison:
@@ -134,8 +134,8 @@ def _comparison(run: Run) -> Iterator[str]:
         ours = sum(calls * comparison.ours for calls, comparison in compared)
         stock = sum(calls * comparison.stock for calls, comparison in compared)
         yield (
-            f"Replayed side by side, these calls come to {_time(ours)} on cliffless and "
-            f"{_time(stock)} on stock PyTorch: {stock / ours:.2f}×."
+            f"Replayed side by side, these calls come to {duration(ours)} on cliffless and "
+            f"{duration(stock)} on stock PyTorch: {stock / ours:.2f}×."
         )
 
 
@@ -175,9 +175,3 @@ def total_seconds(rows: list[Row]) -> float:
 
 def _columns(label: str, *cells: str) -> str:
     return f"  {label:8}" + "".join(f"{cell:>10}" for cell in cells)
-
-
-def _time(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.1f} s"
-    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"

@@ -9,7 +9,7 @@ from keras.src.layers.normalization.batch_normalization import BatchNormalizatio
 from torch import Tensor
 
 from cliffless.keras._patch import Patch, decline, overrides
-from cliffless.torch._dispatch import Declined, require_float32, require_plain
+from cliffless.torch._dispatch import Declined, degenerate, require_float32, require_plain
 
 
 def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
@@ -45,7 +45,7 @@ def _require_offered(layer: Any, x: Tensor, mask: Any, learns: bool) -> None:
     if layer.compute_dtype != "float32":
         raise Declined(f"dtype is {layer.compute_dtype}")
     if x.numel() == 0 or (learns and x.numel() == x.shape[layer.axis]):
-        raise Declined("degenerate shapes or arguments")
+        raise degenerate()
     if learns and mask is not None:
         raise Declined("masked statistics")
     if learns and layer.renorm:

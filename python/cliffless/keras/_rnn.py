@@ -14,7 +14,13 @@ from keras.src.layers.rnn.simple_rnn import SimpleRNNCell
 from torch import Tensor
 
 from cliffless.keras._patch import Patch, decline, overrides
-from cliffless.torch._dispatch import Declined, are_plain, require_float32, require_plain
+from cliffless.torch._dispatch import (
+    Declined,
+    are_plain,
+    degenerate,
+    require_float32,
+    require_plain,
+)
 from cliffless.torch._rnn import recur
 from cliffless.torch._rnn_problem import Cell, Dropout, Inputs, Settings, Weights
 
@@ -53,7 +59,7 @@ def make_track(layer: Any, sequences: Any, states: Sequence[Any], mask: Any) -> 
         or len(states) != (2 if kind == "lstm" else 1)
         or any(state.shape != (sequences.shape[0], cell.units) for state in states)
     ):
-        raise Declined("degenerate shapes or arguments")
+        raise degenerate()
     if mask is not None and not (isinstance(mask, Tensor) and mask.shape == sequences.shape[:2]):
         raise Declined("the mask is not batch × steps")
     settings = Settings(

@@ -17,7 +17,7 @@ from cliffless._conv_problem import (
 )
 from cliffless._native import ConvPass, ConvPlan, ConvProblem, ConvStrides
 from cliffless.torch._calls import EXECUTOR, Call, CallCache, Operands, execute
-from cliffless.torch._dispatch import Declined, require_float32, stock_kernel
+from cliffless.torch._dispatch import degenerate, require_float32, stock_kernel
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -118,7 +118,7 @@ class _ConvCall(Call):
             if grad is not None:
                 check_shape(problem, "grad_output", grad.shape, problem.output_shape)
         except ValueError as error:
-            raise Declined("degenerate shapes or arguments", detail=str(error)) from None
+            raise degenerate(str(error)) from None
         self._problem = problem
         self._geometry = geometry
         if channels_last is None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from cliffless._conv_problem import Shape
 from cliffless.torch._conv_autograd import convolve
 from cliffless.torch._conv_calls import Geometry, forward
-from cliffless.torch._dispatch import Override, are_plain
+from cliffless.torch._dispatch import COMPOSITE_KEYS, Override, are_plain
 
 
 @functools.lru_cache(maxsize=256)
@@ -50,8 +50,4 @@ def _convolution_mode(
     return torch.convolution(x, weight, bias, *geometry[:-1])
 
 
-# A composite operator: on CPU alone it would lose its gradients, and on AutogradCPU alone it would
-# miss inference_mode.
-OVERRIDES = (
-    Override("_convolution_mode", "convolution", _convolution_mode, ("AutogradCPU", "CPU")),
-)
+OVERRIDES = (Override("_convolution_mode", "convolution", _convolution_mode, COMPOSITE_KEYS),)

@@ -30,6 +30,10 @@ _PLAIN_KEYS = (
     .raw_repr()
 )
 
+# For a composite operator: on CPU alone it would lose its gradients, and on AutogradCPU alone it
+# would miss inference_mode.
+COMPOSITE_KEYS = "AutogradCPU", "CPU"
+
 
 class Override(NamedTuple):
     """Our kernel for one ATen operator.
@@ -56,6 +60,11 @@ class Declined(Exception):
         super().__init__(reason)
         self.reason = reason
         self.detail = detail
+
+
+def degenerate(detail: str = "") -> Declined:
+    """For a call that is invalid to us, and that PyTorch may accept or reject."""
+    return Declined("degenerate shapes or arguments", detail)
 
 
 _library: torch.library.Library | None = None

@@ -9,6 +9,7 @@ from torch import Tensor
 from cliffless.torch import _dropout_checkpoint
 from cliffless.torch._calls import execute
 from cliffless.torch._dispatch import (
+    COMPOSITE_KEYS,
     Override,
     are_plain,
     hidden_from_dynamo,
@@ -67,9 +68,7 @@ def _may_overwrite(x: Tensor, call: Drop, needs_grad: bool) -> bool:
     return call.fits(x) and (torch.is_inference_mode_enabled() or not x.is_inference())
 
 
-# Composite operators: on CPU alone they would lose their gradients, and on AutogradCPU alone they
-# would miss inference_mode.
 OVERRIDES = tuple(
-    Override(operator, "dropout", partial(_dropout, operator == "dropout_"), ("AutogradCPU", "CPU"))
+    Override(operator, "dropout", partial(_dropout, operator == "dropout_"), COMPOSITE_KEYS)
     for operator in ("dropout", "dropout_")
 )

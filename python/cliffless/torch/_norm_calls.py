@@ -12,7 +12,7 @@ from cliffless._conv_problem import Shape, spell
 from cliffless._native import NormKind, NormPass, NormPlan, NormProblem, NormStrides
 from cliffless.torch import _norm_layouts
 from cliffless.torch._calls import EXECUTOR, Call
-from cliffless.torch._dispatch import Declined, require_float32, stock_kernel
+from cliffless.torch._dispatch import Declined, degenerate, require_float32, stock_kernel
 
 Vector = Tensor | None
 Outputs = tuple[Tensor, Tensor, Tensor]  # The output, the mean and the inverse deviation.
@@ -206,10 +206,6 @@ class Backward(_NormCall):
 def layouts(operands: Sequence[Tensor | None]) -> list[Hashable]:
     """All that a call's plan depends on in its tensors."""
     return [None if t is None else (t.dtype, t.shape, t.stride()) for t in operands]
-
-
-def degenerate(detail: str) -> Declined:
-    return Declined("degenerate shapes or arguments", detail=detail)
 
 
 def _as_one_sample(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cliffless._native import NormKind
 from cliffless.torch._calls import EXECUTOR, CallCache, execute
-from cliffless.torch._dispatch import Override
+from cliffless.torch._dispatch import COMPOSITE_KEYS, Override, degenerate
 from cliffless.torch._norm_calls import (
     Backward,
     BackwardOperands,
@@ -15,7 +15,6 @@ from cliffless.torch._norm_calls import (
     Outputs,
     Settings,
     Vector,
-    degenerate,
     layouts,
 )
 from cliffless.torch._norm_instance import instance_norm
@@ -142,6 +141,5 @@ OVERRIDES = (
     Override("_native_batch_norm_legit", "batch_norm", _batch_norm),
     Override("native_group_norm", "group_norm", _group_norm),
     Override("native_group_norm_backward", "group_norm_backward", _group_norm_backward),
-    # A composite operator: on CPU alone it would lose its gradients.
-    Override("instance_norm", "instance_norm", instance_norm, ("AutogradCPU", "CPU")),
+    Override("instance_norm", "instance_norm", instance_norm, COMPOSITE_KEYS),
 )

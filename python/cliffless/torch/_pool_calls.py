@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cliffless._native import PoolPass, PoolPlan, PoolStrides
 from cliffless.torch._calls import EXECUTOR, Call, CallCache
-from cliffless.torch._dispatch import Declined, require_float32, stock_kernel
+from cliffless.torch._dispatch import degenerate, require_float32, stock_kernel
 from cliffless.torch._pool_layer import Layer, Pooling, PoolingFields
 
 
@@ -113,7 +113,7 @@ class Backward(_PoolCall):
     def __init__(self, layer: Layer, grad: Tensor, indices: Tensor | None) -> None:
         require_float32(grad)
         if any(t is not None and t.shape != layer.output_shape for t in (grad, indices)):
-            raise Declined("degenerate shapes or arguments")
+            raise degenerate()
         self.operator = f"{layer.pooling.operator}_backward"
         self._shape, self._strides = layer.input_shape, layer.grad_input_strides()
         strides = self._strides, grad.stride(), () if indices is None else indices.stride()

@@ -10,7 +10,7 @@ from torch._prims_common import suggest_memory_format
 
 from cliffless._conv_problem import Shape, dense_strides
 from cliffless._native import PoolAxis, PoolKind, PoolProblem
-from cliffless.torch._dispatch import Declined
+from cliffless.torch._dispatch import degenerate
 
 # The fields of Pooling. The hot path passes a bare tuple, which is quicker to make.
 PoolingFields = tuple[Any, ...]
@@ -58,12 +58,12 @@ class Layer:
             self.problem = _make_problem(pooling, self.input_shape)
             self.output_shape: Shape = self.problem.output_shape[0 if self._is_batched else 1 :]
         except (ValueError, TypeError) as error:  # A TypeError is an integer beyond 64 bits.
-            raise Declined("degenerate shapes or arguments", detail=str(error)) from None
+            raise degenerate(str(error)) from None
         # PyTorch takes a mean in this case, whose gradient is always contiguous.
         self.is_mean = pooling.operator == "adaptive_avg_pool" and set(pooling.size) == {1}
         is_permuted = suggest_memory_format(x) != torch.contiguous_format
         if is_permuted and not self._is_batched and pooling.operator == "max_pool":
-            raise Declined("degenerate shapes or arguments")  # PyTorch rejects such a volume.
+            raise degenerate()  # PyTorch rejects such a volume.
         self._is_channels_last = is_permuted and self._is_batched
         self._keeps_layout = pooling.rank == 2 or pooling.operator == "max_pool" or self.is_mean
 

@@ -12,9 +12,11 @@ from torch import Tensor
 
 from cliffless.torch._calls import execute
 from cliffless.torch._dispatch import (
+    COMPOSITE_KEYS,
     Declined,
     Override,
     are_plain,
+    degenerate,
     hidden_from_dynamo,
     is_installed,
 )
@@ -106,7 +108,7 @@ def _forward(x: Tensor, pooling: PoolingFields, indices: Indices) -> Any:
 
 def _backward(grad: Tensor, x: Tensor, pooling: PoolingFields, indices: Tensor | None) -> Any:
     if indices is not None and indices.dtype is not torch.int64:
-        raise Declined("degenerate shapes or arguments")
+        raise degenerate()
     layer = forward_call(x, pooling, _NONE if indices is None else _FULL).pooled
     return execute(backward_call(layer, grad, indices), (grad, indices))
 
@@ -150,13 +152,10 @@ def _overrides() -> Iterator[Override]:
             yield Override(forward_name, name, partial(forward, rank))
             yield Override(backward_name, f"{name}_backward", partial(backward, rank))
 
-    # Composite operators: on CPU alone they would lose their gradients, and on AutogradCPU alone
-    # they would miss inference_mode.
-    keys = "AutogradCPU", "CPU"
     for rank in (2, 3):
-        yield Override(f"max_pool{rank}d", "max_pool", partial(_max_pool, rank), keys)
+        yield Override(f"max_pool{rank}d", "max_pool", partial(_max_pool, rank), COMPOSITE_KEYS)
         run = partial(_adaptive_avg_pool, rank)
-        yield Override(f"adaptive_avg_pool{rank}d", "adaptive_avg_pool", run, keys)
+        yield Override(f"adaptive_avg_pool{rank}d", "adaptive_avg_pool", run, COMPOSITE_KEYS)
 
 
 OVERRIDES = tuple(_overrides())

@@ -12,7 +12,7 @@ from cliffless._conv_problem import Shape
 from cliffless._native import RnnCell, RnnDirection, RnnMaskedOutput, RnnPlan, RnnProblem
 from cliffless.torch import _rnn_stock
 from cliffless.torch._calls import EXECUTOR, Call, CallCache, Operands, execute
-from cliffless.torch._dispatch import Declined, require_float32
+from cliffless.torch._dispatch import degenerate, require_float32
 from cliffless.torch._rnn_problem import (
     FIRST_WEIGHT,
     Inputs,
@@ -73,7 +73,7 @@ class _RnnCall(Call):
         self._settings = settings
         self._sizes = sizes = measure(settings, inputs)
         if 0 in (sizes.batch, sizes.state_size, inputs.sequence.numel()):
-            raise Declined("degenerate shapes or arguments")
+            raise degenerate()
         self._problem = RnnProblem(
             cell=RnnCell[settings.cell],
             layers=settings.layers,

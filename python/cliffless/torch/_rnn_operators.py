@@ -8,7 +8,13 @@ from typing import Any
 from torch import Tensor
 
 from cliffless.torch._calls import Operands
-from cliffless.torch._dispatch import Declined, Override, require_float32, require_plain
+from cliffless.torch._dispatch import (
+    COMPOSITE_KEYS,
+    Override,
+    degenerate,
+    require_float32,
+    require_plain,
+)
 from cliffless.torch._rnn import recur_fused
 from cliffless.torch._rnn_dropout import draw_between_layers
 from cliffless.torch._rnn_problem import (
@@ -82,7 +88,7 @@ def _with_dropout(settings: Settings, operands: Operands, probability: float) ->
     require_plain(operands)
     require_float32(*operands[: settings.differentiable])
     if not 0 <= probability <= 1:
-        raise Declined("degenerate shapes or arguments")
+        raise degenerate()
     inputs = unflatten(settings, operands)
     state_size = measure(settings, inputs).state_size
     masks = draw_between_layers(settings, inputs.sequence, state_size, probability)
@@ -92,17 +98,15 @@ def _with_dropout(settings: Settings, operands: Operands, probability: float) ->
 def _packed(cell: Cell, rows: Tensor, batch_sizes: Tensor, *arguments: Any) -> Any:
     require_plain((rows, batch_sizes))
     if batch_sizes.dim() == 1 and len(batch_sizes) > 1 and not batch_sizes[-1]:
-        raise Declined("degenerate shapes or arguments")  # Steps without samples.
+        raise degenerate()  # Steps without samples.
     arguments += (False, batch_sizes)  # There is no batch_first.
     return _padded(cell, rows, *arguments)
 
 
 _CELLS: tuple[Cell, ...] = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
-# Composite operators: on CPU alone they would lose their gradients, and on AutogradCPU alone they
-# would miss inference_mode.
 OVERRIDES = tuple(
-    Override(f"{cell}.{overload}", cell, functools.partial(run, cell), ("AutogradCPU", "CPU"))
+    Override(f"{cell}.{overload}", cell, functools.partial(run, cell), COMPOSITE_KEYS)
     for cell in _CELLS
     for overload, run in (("input", _padded), ("data", _packed))
 )
