@@ -61,11 +61,13 @@ Schedules weigh(const conv::Job& job, ConvPass pass, bool allows_winograd) {
     conv::add_pixel_lanes_grad(job, schedules);
     conv::add_input_lanes_grad(job, schedules);
     conv::add_packed_grad(job, schedules);
+    conv::add_bands_grad(job, schedules);
     if (allows_winograd) conv::add_winograd_grad(job, schedules);
   } else {
     conv::add_channel_lanes(job, schedules);
     conv::add_pixel_lanes(job, schedules);
     conv::add_input_lanes(job, schedules);
+    conv::add_bands(job, schedules);
     if (allows_winograd) conv::add_winograd(job, schedules);
   }
   std::erase_if(schedules, [](const auto& schedule) { return std::isinf(schedule->cycles()); });

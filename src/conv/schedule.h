@@ -77,11 +77,13 @@ using Schedules = std::vector<std::unique_ptr<Schedule>>;
 void add_channel_lanes(const Job& job, Schedules& schedules);
 void add_pixel_lanes(const Job& job, Schedules& schedules);
 void add_input_lanes(const Job& job, Schedules& schedules);
+void add_bands(const Job& job, Schedules& schedules);
 void add_winograd(const Job& job, Schedules& schedules);
 void add_channel_lanes_grad(const Job& job, Schedules& schedules);
 void add_pixel_lanes_grad(const Job& job, Schedules& schedules);
 void add_input_lanes_grad(const Job& job, Schedules& schedules);
 void add_packed_grad(const Job& job, Schedules& schedules);
+void add_bands_grad(const Job& job, Schedules& schedules);
 void add_winograd_grad(const Job& job, Schedules& schedules);
 
 // Sums `in` over its pixels. The job is a pointwise one whose `in` is the output's gradient.

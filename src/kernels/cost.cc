@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
+#include "kernels/band.h"
 #include "kernels/blocks.h"
 
 namespace cliffless::kernels {
@@ -20,6 +21,8 @@ constexpr double kExposedShare = 0.088;
 constexpr double kCrossingSlots = 0.92;
 // A lanewise product brings a new line into L1 for most of its loads, and waits for it.
 constexpr double kLanewiseSlots = 1.7;
+constexpr double kBandSlots = 1.3;
+constexpr double kCrowdedSlots = 2.6;
 constexpr double kMaskedSlots = 2.1;
 
 // These and the like constants of the schedules are fitted to the times that bench/regret records.
@@ -29,6 +32,7 @@ constexpr double kRunCycles = 1.6;
 constexpr double kChainCycles = 3.3;
 constexpr double kStoreCycles = 1.4;
 constexpr double kMaskedStoreCycles = 3.8;
+constexpr double kPermuteCycles = 1;  // Across more than four lanes.
 constexpr double kLaneSumCycles = 4.4;
 
 constexpr double kL3FloatsPerCycle = 5.5;
@@ -106,6 +110,16 @@ double slide_cycles(const Table& table, const ProductShape& shape) {
            rows * kStoreCycles;
   });
   return kCallCycles + real(ceil_div(shape.columns, table.lanes)) * column;
+}
+
+double band_cycles(const BandShape& shape) {
+  constexpr double kSums = kBandRows * kBandVectors;
+  const double inputs = (kBandRows - 1) * std::min(real(shape.stride), shape.taps) + shape.taps;
+  const double moves = inputs * (shape.is_crowded ? kCrowdedSlots : kBandSlots) +
+                       shape.taps * (shape.is_grad ? 2 : 1);
+  const double column = step_cycles(kSums * shape.taps, kBandVectors * moves) + kRunCycles;
+  const double turn = shape.columns * column + (shape.turns > 4 ? kSums * kPermuteCycles : 0);
+  return real(shape.turns) * turn + kSums * kStoreCycles;
 }
 
 double dot_cycles(const Table& table, const ProductShape& shape) {

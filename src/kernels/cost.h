@@ -25,6 +25,18 @@ int best_vectors(const Table& table, const ProductShape& shape, int most);
 // `runs` counts chains, and `depth` their taps.
 double slide_cycles(const Table& table, const ProductShape& shape);
 
+// The sums of one strip of one pixel of a band.
+struct BandShape {
+  Index turns = 1;
+  double columns = 1;  // Of the kernel, over its width and depth.
+  double taps = 1;     // In each column.
+  Index stride = 1;
+  bool is_grad = false;
+  bool is_crowded = false;  // Each input comes from L2.
+};
+
+double band_cycles(const BandShape& shape);
+
 // `depth` counts floats.
 double dot_cycles(const Table& table, const ProductShape& shape);
 

@@ -15,6 +15,7 @@
 
 namespace cliffless::kernels {
 
+struct BandKernels;
 struct DropoutKernels;
 struct NormKernels;
 struct PoolKernels;
@@ -242,6 +243,7 @@ struct Table {
   void (*move_rows)(const MoveRows&) = nullptr;
   std::array<WinogradKernels, 4> winograd;
   RecurrentKernels recurrent;
+  const BandKernels* band = nullptr;
   const DropoutKernels* dropout = nullptr;
   const NormKernels* norm = nullptr;
   const PoolKernels* pool = nullptr;

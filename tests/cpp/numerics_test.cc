@@ -47,6 +47,7 @@ TEST(LongSums, StayAccurate) {
   for (const auto& [row, pass] : std::initializer_list<Case>{
            {"images,conv,250,2,3,1,64x64,2x2,1x1,1x1,0x0,0x0", ConvPass::kGradWeight},
            {"plane,conv,1,4,4,4,1000x1000,1x3,1x1,1x1,0x1,0x1", ConvPass::kGradWeight},
+           {"bands,conv,1,32,32,32,600x600,2x1,1x1,1x1,0x0,0x0", ConvPass::kGradWeight},
            {"row,conv,1,1,2,1,2000000,3,1,1,1,1", ConvPass::kGradWeight},
            {"batch,conv,1000000,3,2,1,1,1,1,1,0,0", ConvPass::kGradWeight},
            {"bias,conv,2,1,3,1,1000x1000,1x1,1x1,1x1,0x0,0x0", ConvPass::kGradBias},
@@ -112,6 +113,17 @@ TEST(NonFinite, ReachesOnlyItsReceptiveField) {
     const Shape shape{name, i % 4 == 0   ? parse_shape(kFamilies[i / 4 % kFamilies.size()]).problem
                             : i % 8 == 1 ? random_winograd_problem(random, 3e6)
                                          : random_problem(random, 5e5)};
+    check_containment(shape, &Operands::input, random);
+    check_containment(shape, &Operands::output, random);
+  }
+}
+
+TEST(NonFinite, StaysInItsGroupAndRowsOfABand) {
+  for (int i = 0; i < case_count(60) && !has_failed_enough(); ++i) {
+    const std::string name = "nonfinite_bands/" + std::to_string(i);
+    if (!is_selected(name)) continue;
+    Random random(name);
+    const Shape shape{name, random_band_problem(random, 5e5)};
     check_containment(shape, &Operands::input, random);
     check_containment(shape, &Operands::output, random);
   }

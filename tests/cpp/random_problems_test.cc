@@ -34,16 +34,17 @@ Tally check_family(const Family& family) {
     const Tally tally = check_against_reference(shape, coverage);
     total.direct += tally.direct;
     total.winograd += tally.winograd;
+    total.bands += tally.bands;
   }
   return total;
 }
 
-void check_winograd_family(const Family& family) {
+// Also expects that the family reaches the plans that it is there for.
+void check_family(const Family& family, int Tally::* aim) {
   const int earlier_cases = selected_cases();
   const Tally tally = check_family(family);
   if (settings().only.empty()) {
-    EXPECT_GE(tally.winograd, selected_cases() - earlier_cases)
-        << "too few of these problems had Winograd candidates";
+    EXPECT_GE(tally.*aim, selected_cases() - earlier_cases) << "too few had such candidates";
   }
 }
 
@@ -62,18 +63,33 @@ TEST(RandomProblems, WithTinyCachesAndAnyStrides) {
       {"tiled_strided", 500, random_problem, 5e5, /*any_strides=*/true, /*tiny_caches=*/true});
 }
 
+TEST(RandomBands, InDenseLayouts) {
+  check_family({"bands", 120, random_band_problem, 1e6}, &Tally::bands);
+}
+
+TEST(RandomBands, WithAnyStrides) {
+  check_family({"bands_strided", 150, random_band_problem, 1e6, /*any_strides=*/true});
+}
+
+TEST(RandomBands, WithTinyCaches) {
+  check_family({"bands_tiled", 60, random_band_problem, 1e6, /*any_strides=*/false,
+                /*tiny_caches=*/true},
+               &Tally::bands);
+}
+
 TEST(RandomWinograd, InDenseLayouts) {
-  check_winograd_family({"winograd", 25, random_winograd_problem, 8e6});
+  check_family({"winograd", 25, random_winograd_problem, 8e6}, &Tally::winograd);
 }
 
 TEST(RandomWinograd, WithAnyStrides) {
-  check_winograd_family(
-      {"winograd_strided", 40, random_winograd_problem, 5e6, /*any_strides=*/true});
+  check_family({"winograd_strided", 40, random_winograd_problem, 5e6, /*any_strides=*/true},
+               &Tally::winograd);
 }
 
 TEST(RandomWinograd, WithTinyCaches) {
-  check_winograd_family({"winograd_tiled", 20, random_winograd_problem, 8e6, /*any_strides=*/false,
-                         /*tiny_caches=*/true});
+  check_family({"winograd_tiled", 20, random_winograd_problem, 8e6, /*any_strides=*/false,
+                /*tiny_caches=*/true},
+               &Tally::winograd);
 }
 
 }  // namespace

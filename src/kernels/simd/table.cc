@@ -17,6 +17,7 @@ const Table& table() {
                             .move_rows = kMoveRows,
                             .winograd = kWinograd,
                             .recurrent = kRecurrent,
+                            .band = &kBand,
                             .dropout = &kDropout,
                             .norm = &kNorm,
                             .pool = &kPool};

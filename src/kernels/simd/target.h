@@ -16,6 +16,7 @@ extern float (*const kSum)(const float*, Index);
 extern void (*const kMoveRows)(const MoveRows&);
 extern const std::array<WinogradKernels, 4> kWinograd;
 extern const RecurrentKernels kRecurrent;
+extern const BandKernels kBand;
 extern const DropoutKernels kDropout;
 extern const NormKernels kNorm;
 extern const PoolKernels kPool;

@@ -54,6 +54,22 @@ HWY_INLINE Vec neg_mul_add(Vec a, Vec b, Vec c) { return hn::NegMulAdd(a, b, c);
 HWY_INLINE Vec div(Vec a, Vec b) { return hn::Div(a, b); }
 HWY_INLINE float sum_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(Tag(), value)); }
 
+// Lane i becomes lane sources[i].
+HWY_INLINE Vec permute(Vec value, const std::int32_t* sources) {
+  return hn::TableLookupLanes(value, hn::SetTableIndices(Tag(), sources));
+}
+
+// Each lane moves down by one within its two, or four.
+HWY_INLINE Vec rotate_twos(Vec value) { return hn::Shuffle2301(value); }
+HWY_INLINE Vec rotate_fours(Vec value) { return hn::Shuffle0321(value); }
+
+// Every other lane of a pair of vectors, and the way back.
+HWY_INLINE Vec evens(Vec low, Vec high) { return hn::ConcatEven(Tag(), high, low); }
+HWY_INLINE Vec odds(Vec low, Vec high) { return hn::ConcatOdd(Tag(), high, low); }
+HWY_INLINE void store_zipped(Vec even, Vec odd, float* to) {
+  hn::StoreInterleaved2(even, odd, Tag(), to);
+}
+
 // Both pass a NaN `value` on, as x86 does with its second operand.
 #if HWY_ARCH_X86
 HWY_INLINE Vec at_least(Vec value, Vec bound) { return hn::Max(bound, value); }

@@ -48,6 +48,7 @@ void check_round(const Shape& shape, const Coverage& coverage, const Round& roun
           const bool exact = plan.is_direct() && round.data == DataKind::kIntegers;
           rig.expect_no(exact ? answer.check_exact(actual) : answer.check_close(actual));
           ++(plan.is_direct() ? tally.direct : tally.winograd);
+          if (plan.describe().find("bands") != std::string::npos) ++tally.bands;
         }
       }
     }

@@ -34,6 +34,7 @@ struct Coverage {
 struct Tally {
   int direct = 0;
   int winograd = 0;
+  int bands = 0;  // Among the direct ones.
 };
 
 // Compares each call with the reference: direct plans must be exact on integers, and all must be

@@ -133,6 +133,30 @@ ConvProblem draw_winograd_problem(Random& random) {
   return problem;
 }
 
+ConvProblem draw_band_problem(Random& random) {
+  ConvProblem problem{.batch = random.one_of({1, 1, 2, 3}), .transposed = random.chance(0.3)};
+  const Index width = random.one_of({1, 1, 1, 2, 4, 8, 16});
+  const Index multiplier = width == 1 && random.chance(0.4) ? 2 : 1;
+  const bool widens = random.chance(0.5);
+  set_channels(problem, (31 + random_count(random, 50)) / width + (width > 1 ? 1 : 0),
+               width * (widens ? 1 : multiplier), width * (widens ? multiplier : 1));
+  if (random.chance(0.2)) {
+    problem.axes.push_back({.input = random.between(1, 4), .kernel = random.between(1, 3)});
+  }
+  for (const Index most : {22, 9}) {
+    problem.axes.push_back(
+        {.input = random.between(2, most), .kernel = random.one_of({1, 2, 3, 3, 3, 4, 5, 6, 7})});
+  }
+  const bool strided = random.chance(0.4);
+  const bool dilated = random.chance(0.3);
+  for (ConvAxis& axis : problem.axes) {
+    if (strided) axis.stride = random.one_of({1, 2, 2, 2, 3, 4});
+    if (dilated) axis.dilation = random.one_of({1, 2, 3, 4});
+    choose_padding(axis, problem.transposed, random);
+  }
+  return problem;
+}
+
 ConvProblem draw_within(ConvProblem (*draw)(Random&), Random& random, double max_cost) {
   while (true) {
     const ConvProblem problem = draw(random);
@@ -181,6 +205,10 @@ ConvProblem scaled_down(ConvProblem problem, double max_cost, double (*cost)(con
 
 ConvProblem random_problem(Random& random, double max_cost) {
   return draw_within(draw_problem, random, max_cost);
+}
+
+ConvProblem random_band_problem(Random& random, double max_cost) {
+  return draw_within(draw_band_problem, random, max_cost);
 }
 
 ConvProblem random_winograd_problem(Random& random, double max_cost) {

@@ -20,6 +20,9 @@ ConvProblem scaled_down(ConvProblem problem, double max_cost,
 // Any valid problem, with a lean towards the families that have kernels of their own.
 ConvProblem random_problem(Random& random, double max_cost);
 
+// An image with many groups, each narrower than a vector.
+ConvProblem random_band_problem(Random& random, double max_cost);
+
 // A problem for which the planner should weigh Winograd.
 ConvProblem random_winograd_problem(Random& random, double max_cost);
 

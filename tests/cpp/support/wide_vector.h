@@ -55,6 +55,29 @@ HWY_INLINE Vec mul_add(Vec a, Vec b, Vec c) {
 }
 HWY_INLINE Vec neg_mul_add(Vec a, Vec b, Vec c) { return mul_add(sub(zero(), a), b, c); }
 HWY_INLINE Vec div(Vec a, Vec b) { return {a.low / b.low, a.high / b.high}; }
+HWY_INLINE Vec permute(Vec value, const std::int32_t* sources) {
+  float from[kLanes];
+  float to[kLanes];
+  store(value, from);
+  for (Index i = 0; i < kLanes; ++i) to[i] = from[sources[i]];
+  return load(to);
+}
+HWY_INLINE Vec rotate_twos(Vec value) {
+  return {hn::Shuffle2301(value.low), hn::Shuffle2301(value.high)};
+}
+HWY_INLINE Vec rotate_fours(Vec value) {
+  return {hn::Shuffle0321(value.low), hn::Shuffle0321(value.high)};
+}
+HWY_INLINE Vec evens(Vec low, Vec high) {
+  return {hn::ConcatEven(Half(), low.high, low.low), hn::ConcatEven(Half(), high.high, high.low)};
+}
+HWY_INLINE Vec odds(Vec low, Vec high) {
+  return {hn::ConcatOdd(Half(), low.high, low.low), hn::ConcatOdd(Half(), high.high, high.low)};
+}
+HWY_INLINE void store_zipped(Vec even, Vec odd, float* to) {
+  hn::StoreInterleaved2(even.low, odd.low, Half(), to);
+  hn::StoreInterleaved2(even.high, odd.high, Half(), to + kLanes);
+}
 HWY_INLINE Vec at_least(Vec value, Vec bound) {
   return {hn::Max(bound.low, value.low), hn::Max(bound.high, value.high)};
 }
