@@ -29,6 +29,7 @@ struct Probe {
   float state;
   std::string result;
   double (*activation)(double);
+  double tolerance = kActivationTolerance;
 };
 
 // The gate's argument is a unit's weight times a sample's input, a power of two, and so is exact.
@@ -67,8 +68,7 @@ void check_probe(const Probe& probe) {
       const double wanted = probe.activation(argument);
       // A small tanh must be right in relative terms, or small signals would drown.
       const double scale = probe.activation == sigmoid ? 1 : std::abs(wanted);
-      const double tolerance =
-          std::abs(argument) > kSaturated ? 1e-30 : kActivationTolerance * scale;
+      const double tolerance = std::abs(argument) > kSaturated ? 1e-30 : probe.tolerance * scale;
       if (std::isnan(argument)
               ? std::isnan(actual[i])
               : std::abs(actual[i] - wanted) <= tolerance && std::abs(actual[i]) <= 1) {
@@ -94,7 +94,7 @@ TEST(RnnActivations, SigmoidIsAccurateSaturatesAndPassesNan) {
 
 TEST(RnnActivations, TanhIsAccurateSaturatesAndPassesNan) {
   const auto tanh = [](double x) { return std::tanh(x); };
-  check_probe({RnnCell::kTanh, 0, {0}, 0, "output", tanh});
+  check_probe({RnnCell::kTanh, 0, {0}, 0, "output", tanh, 1.2e-7});
   check_probe({RnnCell::kLstm, 2, {1000, 0, 0, 0}, 0, "final cell", tanh});
   check_probe({RnnCell::kGru, 2, {0, -1000, 0}, 0, "output", tanh});
   check_probe({RnnCell::kGruResetBefore, 2, {0, -1000, 0}, 0, "output", tanh});

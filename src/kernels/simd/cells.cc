@@ -143,8 +143,9 @@ HWY_INLINE void reset_grad(const CellLayout& at, const GradUnits& x) {
   store(mul_add(grad, reset, load(x.carry)), x.carry);
 }
 
+// No gate damps this state, so its rounding errors can grow from step to step.
 HWY_INLINE void tanh_cell(const CellLayout& /*at*/, const Units& x) {
-  store(tanh(load(x.sums)), x.state);
+  store(fine_tanh(load(x.sums)), x.state);
 }
 
 HWY_INLINE void tanh_grad(const CellLayout& /*at*/, const GradUnits& x) {

@@ -52,6 +52,8 @@ HWY_INLINE Vec mul(Vec a, Vec b) { return hn::Mul(a, b); }
 HWY_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE Vec neg_mul_add(Vec a, Vec b, Vec c) { return hn::NegMulAdd(a, b, c); }
 HWY_INLINE Vec div(Vec a, Vec b) { return hn::Div(a, b); }
+HWY_INLINE Vec magnitude(Vec value) { return hn::Abs(value); }
+HWY_INLINE Vec with_sign(Vec positive, Vec sign) { return hn::CopySignToAbs(positive, sign); }
 HWY_INLINE float sum_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(Tag(), value)); }
 
 // Lane i becomes lane sources[i].
@@ -85,6 +87,10 @@ HWY_INLINE Vec at_most(Vec value, Vec bound) {
 
 HWY_INLINE Vec zero_where_zero(Vec test, Vec value) {
   return hn::IfThenZeroElse(hn::Eq(test, zero()), value);
+}
+
+HWY_INLINE Vec where_less(Vec a, Vec b, Vec then, Vec otherwise) {
+  return hn::IfThenElse(hn::Lt(a, b), then, otherwise);
 }
 
 HWY_INLINE Vec low_bits_as_exponent(Vec value) {

@@ -55,6 +55,10 @@ HWY_INLINE Vec mul_add(Vec a, Vec b, Vec c) {
 }
 HWY_INLINE Vec neg_mul_add(Vec a, Vec b, Vec c) { return mul_add(sub(zero(), a), b, c); }
 HWY_INLINE Vec div(Vec a, Vec b) { return {a.low / b.low, a.high / b.high}; }
+HWY_INLINE Vec magnitude(Vec value) { return {hn::Abs(value.low), hn::Abs(value.high)}; }
+HWY_INLINE Vec with_sign(Vec positive, Vec sign) {
+  return {hn::CopySignToAbs(positive.low, sign.low), hn::CopySignToAbs(positive.high, sign.high)};
+}
 HWY_INLINE Vec permute(Vec value, const std::int32_t* sources) {
   float from[kLanes];
   float to[kLanes];
@@ -87,6 +91,10 @@ HWY_INLINE Vec at_most(Vec value, Vec bound) {
 HWY_INLINE Vec zero_where_zero(Vec test, Vec value) {
   return {hn::IfThenZeroElse(test.low == zero().low, value.low),
           hn::IfThenZeroElse(test.high == zero().high, value.high)};
+}
+HWY_INLINE Vec where_less(Vec a, Vec b, Vec then, Vec otherwise) {
+  return {hn::IfThenElse(a.low < b.low, then.low, otherwise.low),
+          hn::IfThenElse(a.high < b.high, then.high, otherwise.high)};
 }
 HWY_INLINE Vec low_bits_as_exponent(Vec value) {
   const hn::RebindToUnsigned<Half> bits;
