@@ -13,6 +13,8 @@ namespace {
 // Squares are summed about a guess at the mean. If its squared error exceeds this many variances,
 // too many bits cancel, and they are summed again about the mean that was found.
 constexpr double kWorstGuess = 8;
+// Summing a mean rounds it as much as storing a value of this many deviations would.
+constexpr double kSummingDeviations = 8;
 
 template <class T>
 T& at(const TensorView<T>& vector, Index i) {
@@ -189,8 +191,9 @@ void backward_from_moments(const Schedule& s, const NormBackward& t, Unit& unit,
   for (Index set = 0; set < sets; ++set) {
     const float center = at(t.mean, first + set);
     const double inverse = at(t.inverse_deviation, first + set);
-    // The sums tell what the mean lost when it was rounded to float32.
-    const double rounding = std::abs(center) * std::numeric_limits<float>::epsilon();
+    // The sums tell what the mean lost to float32, as it was summed and as it was stored.
+    const double rounding = (std::abs(center) + kSummingDeviations / std::abs(inverse)) *
+                            std::numeric_limits<float>::epsilon();
     const double lost =
         std::clamp(sum_of(unit.sums[0] + set * width, width) * share, -rounding, rounding);
     double grad_sum = 0;
