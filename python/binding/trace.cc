@@ -198,12 +198,10 @@ void bind_events(nb::module_& module) {
           "wanted"_a)
       .def(
           "time_by_name",
-          [](const Events& self, const Argument<bool>& wanted, Time start, Time end,
-             bool self_time) {
-            auto totals = time_by_name(self, span_of(wanted), {start, end}, self_time);
-            return nb::make_tuple(owned(std::move(totals.time)), owned(std::move(totals.count)));
+          [](const Events& self, const Argument<bool>& wanted) {
+            return owned(time_by_name(self, span_of(wanted)));
           },
-          "wanted"_a, "start"_a, "end"_a, "self_time"_a);
+          "wanted"_a);
 }
 
 }  // namespace

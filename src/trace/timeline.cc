@@ -163,37 +163,13 @@ Breakdown break_down(const Events& events, std::span<const bool> wanted) {
   return {span * unit / 1000, std::min(busy, span) * unit / 1000};
 }
 
-NameTotals time_by_name(const Events& events, std::span<const bool> wanted, Window window,
-                        bool self_time) {
+std::vector<Time> time_by_name(const Events& events, std::span<const bool> wanted) {
   check_mask(events, wanted);
-  const std::size_t names = events.names.all().size();
-  NameTotals totals{std::vector<Time>(names), std::vector<std::int64_t>(names)};
-  const auto add = [&](Id event, Time time) {
-    Time& total = totals.time[events.name[event]];
-    total += std::min(time, std::numeric_limits<Time>::max() - total);
-  };
-  // Of an event that the window cuts: the instant up to which its own time has been added.
-  std::unordered_map<Id, Time> added_until;
-  for (Id event = 0; event < events.size() && events.start[event] < window.end; ++event) {
-    const Time start = std::max(events.start[event], window.start);
-    const Time end = std::min(events.end(event), window.end);
-    if (end <= start && events.start[event] < window.start) continue;
-    if (const auto parent = added_until.find(events.parent[event]); parent != added_until.end()) {
-      add(parent->first, std::max<Time>(start - parent->second, 0));
-      parent->second = std::max(parent->second, end);
-    }
+  std::vector<Time> totals(events.names.all().size());
+  for (Id event = 0; event < events.size(); ++event) {
     if (!wanted[event]) continue;
-    ++totals.count[events.name[event]];
-    if (!self_time) {
-      add(event, end - start);
-    } else if (end - start == events.duration[event]) {
-      add(event, events.self_time[event]);
-    } else {
-      added_until[event] = start;
-    }
-  }
-  for (const auto& [event, until] : added_until) {
-    add(event, std::max<Time>(std::min(events.end(event), window.end) - until, 0));
+    Time& total = totals[events.name[event]];
+    total += std::min(events.duration[event], std::numeric_limits<Time>::max() - total);
   }
   return totals;
 }

@@ -30,19 +30,7 @@ struct Breakdown {
 // from exact sums by about a nanosecond an event at most. At larger timestamps they are exact.
 Breakdown break_down(const Events& events, std::span<const bool> wanted);
 
-struct Window {
-  Time start = 0;
-  Time end = 0;
-};
-
-// Indexed by name.
-struct NameTotals {
-  std::vector<Time> time;
-  std::vector<std::int64_t> count;
-};
-
-// The time that wanted events spend in the window; with `self_time`, less their children's.
-NameTotals time_by_name(const Events& events, std::span<const bool> wanted, Window window,
-                        bool self_time);
+// The wanted events' durations, summed by name.
+std::vector<Time> time_by_name(const Events& events, std::span<const bool> wanted);
 
 }  // namespace cliffless::trace

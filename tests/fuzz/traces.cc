@@ -63,9 +63,7 @@ void check_arithmetic(const Events& events) {
           "an event encloses itself");
   const auto [span, busy] = break_down(events, {all.get(), size});
   require(busy >= 0 && busy <= span, "busy time lies within the span");
-  const Window window{both.span() / 3, both.span() / 2};
-  require(std::ranges::min(time_by_name(events, {all.get(), size}, window, true).time) >= 0,
-          "no total is negative");
+  require(std::ranges::min(time_by_name(events, {all.get(), size})) >= 0, "no total is negative");
 }
 
 }  // namespace

@@ -179,10 +179,10 @@ def test_pytorch_trace_agrees_with_the_profiler(tmp_path):
         conv(torch.ones(2, 3, 8, 8)).sum().backward()
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     trace = open_trace(tmp_path / "trace.json")
-    times, counts = trace.time_by_name(trace.of(Category.OPERATOR))
+    times = trace.time_by_name(trace.of(Category.OPERATOR))
     (expected,) = (one for one in profile.key_averages() if one.key == "aten::conv2d")
     name = trace.names.index("aten::conv2d")
-    assert (times[name] / 1e3, counts[name]) == (pytest.approx(expected.cpu_time_total), 1)
+    assert (times[name] / 1e3, (trace.name == name).sum()) == (pytest.approx(expected.cpu_time_total), 1)
     assert trace.details(trace.name.tolist().index(name)).shapes[:2] == ((2, 3, 8, 8), (4, 3, 3, 3))
 
 

@@ -81,7 +81,7 @@ def random_tree(generator, start, end):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_self_time_in_a_window_goes_to_the_innermost_event(seed):
+def test_self_time_goes_to_the_innermost_event(seed):
     generator = random.Random(seed)
     events = list(random_tree(generator, 0, 200))
     innermost = {
@@ -89,10 +89,8 @@ def test_self_time_in_a_window_goes_to_the_innermost_event(seed):
     }
     generator.shuffle(events)
     trace = read(document(events))
-    start, end = sorted(generator.sample(range(200), 2))
-    everything = trace.of(Category.OPERATOR)
-    times, _ = trace.time_by_name(everything, (start * 1_000, end * 1_000), self_time=True)
-    names = [innermost[at] for at in range(start, end)]
+    times = np.bincount(trace.name, trace.self_time, len(trace.names))
+    names = list(innermost.values())
     assert times.tolist() == [names.count(name) * 1_000 for name in trace.names]
     assert trace.self_time.sum() == 200_000
 

@@ -76,5 +76,5 @@ def host_activity(run: Run, instants: Intervals) -> str:
     wanted &= (np.bincount(trace.track[run.on_host], minlength=len(trace.tracks)) > 0)[trace.track]
     covered = run.time_during(wanted, instants)
     names = np.flatnonzero((covered > 0) & (covered >= _MOST_OF_IT * instants.length))
-    whole, _ = trace.time_by_name(wanted)
+    whole = trace.time_by_name(wanted)
     return short(trace.names[names[whole[names].argmin()]]) if len(names) else ""

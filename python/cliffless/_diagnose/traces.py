@@ -194,12 +194,9 @@ class Trace:
         span, busy = self._events.break_down(self.on_device if wanted is None else wanted)
         return Breakdown(round(span, 3), round(busy, 3), round(span - busy, 3))
 
-    def time_by_name(
-        self, wanted: Mask, window: tuple[int, int] | None = None, *, self_time: bool = False
-    ) -> tuple[Times, Times]:
-        """Per entry of `names`, the wanted events' time in the window, and their count."""
-        start, end = window or (0, np.iinfo(np.int64).max)
-        return self._events.time_by_name(wanted, start, end, self_time)
+    def time_by_name(self, wanted: Mask) -> Times:
+        """The wanted events' durations, summed for each entry of `names`."""
+        return self._events.time_by_name(wanted)
 
 
 class Recording(NamedTuple):

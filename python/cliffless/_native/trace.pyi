@@ -77,9 +77,7 @@ class Events:
     def intervals(self, wanted: NDArray[np.bool_]) -> Intervals: ...
     def break_down(self, wanted: NDArray[np.bool_]) -> tuple[float, float]:
         """Span and busy time, in microseconds."""
-    def time_by_name(
-        self, wanted: NDArray[np.bool_], start: int, end: int, self_time: bool
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...
+    def time_by_name(self, wanted: NDArray[np.bool_]) -> NDArray[np.int64]: ...
 
 def read(source: Callable[[int], bytes]) -> Events:
     """Reads a trace from `source(size)`, which returns b"" at the end, as a file's `read` does."""
