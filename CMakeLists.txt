@@ -15,12 +15,15 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# A parent project's flags reach here. It may name no build type, or ask for fast math, which would
+# remove the checks for NaN.
+add_compile_options($<$<CONFIG:>:-O2> -fno-fast-math)
 
 find_package(Threads REQUIRED)
 include(cmake/kernels.cmake)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER sources EXCLUDE REGEX "/src/(kernels/simd|trace)/")
+file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.cc)
+list(FILTER sources EXCLUDE REGEX "^src/(kernels/simd|trace)/")
 add_library(cliffless STATIC ${sources})
 add_library(cliffless::cliffless ALIAS cliffless)
 target_include_directories(cliffless PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
