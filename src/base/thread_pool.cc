@@ -19,6 +19,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/hidden.h"
 #include "cliffless/error.h"
 #include "cliffless/executor.h"
 #include "cliffless/machine.h"
@@ -39,6 +40,8 @@ constexpr int kPollsPerRound = 32;
 constexpr int kWakeFanOut = 2;
 // Jobs in flight. With more callers than this the cores are busy anyway.
 constexpr std::size_t kSlots = 16;
+// In a larger job, threads take workers in any order.
+constexpr int kMostSeats = 256;
 // Two lines: processors fetch them in pairs.
 constexpr std::size_t kSharingBytes = 128;
 
@@ -81,11 +84,23 @@ struct alignas(kSharingBytes) Slot {
   Executor::Work work = nullptr;
   void* context = nullptr;
 
-  // Returns a worker's number, or 0 if none is left: worker 0 is always the caller's.
-  int claim() {
+  std::array<std::atomic<bool>, kMostSeats> is_taken{};
+
+  // Returns a worker's number, or 0 if none is left: worker 0 is always the caller's. A thread gets
+  // its own number if it can, and so finds the data of its last call in its cache.
+  int claim(int own) {
     if (unclaimed.load() <= 0) return 0;
     const int left = unclaimed.fetch_sub(1);
-    return left > 0 ? workers - left : 0;
+    if (left <= 0) return 0;
+    if (workers > kMostSeats) return left;
+    const auto take = [&](int worker) {
+      return !is_taken[worker].load() && !is_taken[worker].exchange(true);
+    };
+    if (own > 0 && own < workers && take(own)) return own;
+    // There are as many numbers as claims, so one is free.
+    int worker = workers - 1;
+    while (!take(worker)) --worker;
+    return worker;
   }
 
   void run_claimed(int worker) {
@@ -106,7 +121,7 @@ struct alignas(kSharingBytes) Slot {
 
 }  // namespace
 
-struct ThreadPool::State {
+struct CLIFFLESS_HIDDEN ThreadPool::State {
   std::array<Slot, kSlots> slots;
   alignas(kSharingBytes) Word posts{0};  // Changes whenever helpers should look again.
   std::atomic<int> sleepers{0};
@@ -139,14 +154,14 @@ struct ThreadPool::State {
     --sleepers;
   }
 
-  void help() {
+  void help(int own) {
     pthread_setname_np(pthread_self(), "cliffless");
     while (true) {
       const std::uint32_t seen = posts.load();
       if (stopping.load()) return;
       for (Slot& slot : slots) {
-        while (const int worker = slot.claim()) {
-          wake_helpers(slot.workers - 1 - worker);
+        while (const int worker = slot.claim(own)) {
+          wake_helpers(slot.unclaimed.load());
           slot.run_claimed(worker);
         }
       }
@@ -168,7 +183,7 @@ ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>()) {
   }
   state_->helpers.reserve(threads - 1);
   try {
-    for (int i = 1; i < threads; ++i) state_->helpers.emplace_back(&State::help, state_.get());
+    for (int i = 1; i < threads; ++i) state_->helpers.emplace_back(&State::help, state_.get(), i);
   } catch (const std::system_error&) {
     // The process may start no more threads. Results are the same on fewer.
   } catch (...) {
@@ -199,13 +214,16 @@ void ThreadPool::run(int workers, Work work, void* context) {
   slot->workers = workers;
   slot->work = work;
   slot->context = context;
+  for (int worker = 1; worker < std::min(workers, kMostSeats); ++worker) {
+    slot->is_taken[worker].store(false, std::memory_order_relaxed);
+  }
   slot->unfinished.store(workers, std::memory_order_relaxed);
   slot->unclaimed.store(workers - 1);
   ++state_->posts;
   state_->wake_helpers(workers - 1);
 
   slot->run_claimed(0);
-  while (const int worker = slot->claim()) slot->run_claimed(worker);
+  while (const int worker = slot->claim(0)) slot->run_claimed(worker);
   slot->wait_until_finished();
   slot->occupied.store(false, std::memory_order_release);
 }

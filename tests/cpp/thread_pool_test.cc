@@ -43,7 +43,7 @@ TEST(ThreadPool, RunsEachWorkerOnce) {
     ThreadPool pool(threads);
     EXPECT_EQ(pool.threads(), threads);
     for (int round = 0; round < 200; ++round) {
-      for (const int workers : {0, 1, 2, threads, 3 * threads + 1}) {
+      for (const int workers : {0, 1, 2, threads, 5 * threads + 1}) {
         ASSERT_TRUE(runs_each_worker_once(pool, workers)) << workers << " on " << threads;
       }
     }
@@ -51,9 +51,10 @@ TEST(ThreadPool, RunsEachWorkerOnce) {
 }
 
 // The latch opens only if all the workers run at once; a lost wake-up hangs here.
-TEST(ThreadPool, WakesAllItsThreads) {
+TEST(ThreadPool, WakesAllItsThreadsAndKeepsEachOnItsWorker) {
   for (const int threads : {2, 3, 16}) {
     ThreadPool pool(threads);
+    std::vector<std::thread::id> first_ids;
     for (int round = 0; round < 100; ++round) {
       if (round % 25 == 0) let_threads_fall_asleep();
       std::latch all_running(threads);
@@ -62,6 +63,8 @@ TEST(ThreadPool, WakesAllItsThreads) {
         ids[worker] = std::this_thread::get_id();
         all_running.arrive_and_wait();
       });
+      if (round == 0) first_ids = ids;
+      ASSERT_EQ(ids, first_ids);
       std::sort(ids.begin(), ids.end());
       ASSERT_EQ(std::unique(ids.begin(), ids.end()), ids.end());
     }
