@@ -76,8 +76,9 @@ void run(const Options& options) {
       if (csv.is_open()) {
         csv << row.layer << ',' << to_string(row.pass) << ',' << row.layout() << ',' << i << ','
             << plan.estimated_seconds() * 1e3 << ',' << seconds[i] * 1e3 << ','
-            << seconds_at_peak / seconds[i] << ',' << plan.is_direct() << ',' << plan.tasks() << ','
-            << plan.workspace_bytes() << ",\"" << plan.describe() << '"' << std::endl;
+            << seconds_at_peak / seconds[i] << ',' << plan.is_direct() << ','
+            << ConvPlanner::tasks(plan) << ',' << plan.workspace_bytes() << ",\"" << plan.describe()
+            << '"' << std::endl;
       }
     }
   }

@@ -38,10 +38,10 @@ struct CLIFFLESS_API ConvProblem {
   // Throws Error unless the problem is valid. The shapes and flops() do so too.
   void validate() const;
 
-  Dims input_shape() const;  // batch, in_channels, input...
-  Dims weight_shape()
-      const;  // out, in / groups, kernel...; transposed: in, out / groups, kernel...
+  Dims input_shape() const;   // batch, in_channels, input...
   Dims output_shape() const;  // batch, out_channels, output...
+  // out, in / groups, kernel...; transposed: in, out / groups, kernel...
+  Dims weight_shape() const;
 
   // Of one pass done directly, leaving out taps that fall on padding.
   double flops() const;
@@ -89,7 +89,6 @@ class CLIFFLESS_API ConvPlan {
 
   std::size_t workspace_bytes() const;
   bool is_direct() const;            // Direct plans are exact on small integers.
-  Index tasks() const;               // The pieces that threads share out.
   double estimated_seconds() const;  // The planner's estimate, not a measurement.
   std::string describe() const;      // The plan in words.
 

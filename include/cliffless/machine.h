@@ -16,7 +16,8 @@ CLIFFLESS_API std::string_view to_string(Isa isa);
 // Whether this processor and this build can run kernels for `isa`.
 CLIFFLESS_API bool is_supported(Isa isa);
 
-// What a plan is made for. Any machine can be planned for; only a supported one can be run on.
+// What a plan is made for. Any machine of this architecture can be planned for; only a supported
+// one can be run on.
 struct CLIFFLESS_API Machine {
   Isa isa = Isa::kBaseline;
   Index l1_bytes = Index{32} << 10;   // Data cache of one core.

@@ -88,9 +88,7 @@ class CLIFFLESS_API NormPlan {
   NormPlan(const NormProblem& problem, NormPass pass, const NormStrides& strides,
            const Machine& machine = Machine::current());
 
-  const NormProblem& problem() const;
   std::size_t workspace_bytes() const;
-  Index tasks() const;           // The pieces that threads share out at a time.
   std::string describe() const;  // The plan in words.
 
   // Call the one that was planned, on tensors with the planned shapes and strides.

@@ -8,6 +8,7 @@
 #include "cliffless/conv.h"
 #include "dims_caster.h"
 #include "layout.h"
+#include "machine.h"
 #include "without_gil.h"
 #include "workspace.h"
 
@@ -17,19 +18,13 @@ namespace {
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-ConvOptions options_for(const Executor* executor) {
-  ConvOptions options;
-  if (executor != nullptr) options.machine.threads = executor->threads();
-  return options;
-}
-
 // A plan that knows its tensors' layouts and its threads, so that a call passes addresses alone.
 // The Python caller vouches that each address holds a float32 tensor of the planned layout.
 class AddressedPlan {
  public:
   AddressedPlan(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
                 Index bias_stride, Executor* executor)
-      : plan_(problem, pass, strides, options_for(executor)),
+      : plan_(problem, pass, strides, {machine_for(executor)}),
         executor_(executor),
         input_{problem.input_shape(), strides.input},
         weight_{problem.weight_shape(), strides.weight},

@@ -4,6 +4,7 @@
 
 #include "cliffless/dropout.h"
 #include "layout.h"
+#include "machine.h"
 #include "without_gil.h"
 
 namespace cliffless::binding {
@@ -16,7 +17,7 @@ using nb::literals::operator""_a;
 class AddressedDropout {
  public:
   AddressedDropout(Index elements, double probability, Executor& executor)
-      : plan_({elements, probability}, machine_for(executor)), executor_(&executor) {}
+      : plan_({elements, probability}, machine_for(&executor)), executor_(&executor) {}
 
   std::string describe() const { return plan_.describe(); }
 
@@ -28,12 +29,6 @@ class AddressedDropout {
   }
 
  private:
-  static Machine machine_for(const Executor& executor) {
-    Machine machine = Machine::current();
-    machine.threads = executor.threads();
-    return machine;
-  }
-
   DropoutPlan plan_;
   Executor* executor_;
 };

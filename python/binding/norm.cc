@@ -8,6 +8,7 @@
 #include "cliffless/norm.h"
 #include "dims_caster.h"
 #include "layout.h"
+#include "machine.h"
 #include "without_gil.h"
 #include "workspace.h"
 
@@ -19,12 +20,6 @@ using nb::literals::operator""_a;
 
 // Of the weight, the bias, the running mean and variance, the mean and the inverse deviation.
 using VectorStrides = std::array<Index, 6>;
-
-Machine machine_for(const Executor* executor) {
-  Machine machine = Machine::current();
-  if (executor != nullptr) machine.threads = executor->threads();
-  return machine;
-}
 
 // A plan that knows its tensors' layouts and its threads, so that a call passes addresses alone.
 // The Python caller vouches that each address is 0 or holds a float32 tensor of the planned layout.

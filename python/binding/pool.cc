@@ -8,6 +8,7 @@
 #include "cliffless/pool.h"
 #include "dims_caster.h"
 #include "layout.h"
+#include "machine.h"
 #include "without_gil.h"
 #include "workspace.h"
 
@@ -17,19 +18,13 @@ namespace {
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-Machine machine_for(const Executor& executor) {
-  Machine machine = Machine::current();
-  machine.threads = executor.threads();
-  return machine;
-}
-
 // A plan that knows its tensors' layouts and its threads, so that a call passes addresses alone.
 // The Python caller vouches that each address holds a tensor of the planned type and layout.
 class AddressedPool {
  public:
   AddressedPool(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
                 bool has_short_indices, Executor& executor)
-      : plan_(problem, pass, strides, machine_for(executor)),
+      : plan_(problem, pass, strides, machine_for(&executor)),
         executor_(&executor),
         has_short_indices_(has_short_indices),
         input_{problem.input_shape(), strides.input},

@@ -14,6 +14,7 @@
 #include "cliffless/rnn.h"
 #include "dims_caster.h"
 #include "layout.h"
+#include "machine.h"
 #include "without_gil.h"
 #include "workspace.h"
 
@@ -116,12 +117,6 @@ class SlotReader {
   std::vector<RnnDropout> dropout_;
   std::vector<ConstTensor> layer_dropout_;
 };
-
-Machine machine_for(const Executor* executor) {
-  Machine machine = Machine::current();
-  if (executor != nullptr) machine.threads = executor->threads();
-  return machine;
-}
 
 // A plan that knows its tensors' layouts and its threads, so that a call passes addresses alone.
 // The Python caller vouches that each address holds a tensor of the planned layout.

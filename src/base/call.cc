@@ -1,9 +1,10 @@
 #include "base/call.h"
 
+#include <cmath>
 #include <cstdio>
 
+#include "base/arithmetic.h"
 #include "base/settings.h"
-#include "base/text.h"
 
 namespace cliffless {
 
@@ -24,6 +25,24 @@ void check_resources(std::string_view operation, const Resources& resources,
   if (!is_supported(isa)) {
     fail(operation, ": the plan is for ", to_string(isa), ", which this processor lacks");
   }
+}
+
+void check_strides(std::string_view operation, std::string_view name, const Dims& shape,
+                   const Dims& strides, bool is_written) {
+  if (strides.size() != shape.size()) {
+    fail(operation, ": ", name, " is ", shape, ", but has ", strides.size(), " strides (", strides,
+         ")");
+  }
+  double reach = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    // The stride of an axis with one element means nothing, and often holds anything.
+    if (shape[axis] <= 1) continue;
+    reach += std::abs(real(strides[axis])) * real(shape[axis]);
+    if (is_written && shape[0] > 0 && strides[axis] == 0) {
+      fail(operation, ": ", name, " is written, so its strides (", strides, ") must not be zero");
+    }
+  }
+  if (reach > 0x1p60) fail(operation, ": ", name, "'s strides (", strides, ") overflow");
 }
 
 CallLog::CallLog() : is_on_(Settings::get().verbose) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.h"
 #include "cliffless/executor.h"
 #include "cliffless/machine.h"
 
@@ -16,6 +17,28 @@ namespace cliffless {
 void check_machine(std::string_view operation, const Machine& machine);
 void check_resources(std::string_view operation, const Resources& resources,
                      std::size_t workspace_bytes, Isa isa);
+
+// Of a tensor that is being planned for.
+void check_strides(std::string_view operation, std::string_view name, const Dims& shape,
+                   const Dims& strides, bool is_written);
+
+// Of a tensor that is passed to a plan.
+template <class T>
+void check_tensor(std::string_view operation, std::string_view name, const TensorView<T>& tensor,
+                  const Dims& shape, const Dims& strides) {
+  if (tensor.shape != shape) {
+    fail(operation, ": ", name, " is ", tensor.shape, ", but must be ", shape);
+  }
+  if (shape[0] == 0) return;
+  if (tensor.data == nullptr) fail(operation, ": ", name, " has no data");
+  bool matches = tensor.strides.size() == strides.size();
+  for (std::size_t axis = 0; matches && axis < shape.size(); ++axis) {
+    matches = shape[axis] == 1 || tensor.strides[axis] == strides[axis];
+  }
+  if (!matches) {
+    fail(operation, ": ", name, " has strides ", tensor.strides, ", but the plan is for ", strides);
+  }
+}
 
 // Times a call for CLIFFLESS_VERBOSE.
 class CallLog {

@@ -22,6 +22,11 @@ std::string text(const Parts&... parts) {
   return std::move(stream).str();
 }
 
+// "1 task", or "3 tasks".
+inline std::string counted(Index count, const char* noun) {
+  return text(count, ' ', noun, count == 1 ? "" : "s");
+}
+
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw Error(text(parts...));

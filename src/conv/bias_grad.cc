@@ -10,7 +10,7 @@ namespace cliffless::conv {
 namespace {
 
 constexpr double kTileFloats = 16384;
-constexpr double kTaskFloats = 500;  // What a tile costs beyond its data, as floats moved.
+constexpr double kStartFloats = 500;  // What a tile costs beyond its data, as floats moved.
 constexpr Index kFewestPixels = 256;
 // Rows added one after another. More would cost accuracy, and outrun the prefetcher.
 constexpr Index kSumRows = 32;
@@ -50,7 +50,7 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
   };
 
   double waste(const Extents& size) const {
-    return contiguity_.slowdown(size) + (kTaskFloats + 16 * real(size[kIn])) / floats_of(size);
+    return contiguity_.slowdown(size) + (kStartFloats + 16 * real(size[kIn])) / floats_of(size);
   }
 
   void lay_out() {

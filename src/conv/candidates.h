@@ -11,7 +11,7 @@ namespace kernels {
 struct Table;
 }
 
-// The planner's back door, for tests and benchmarks.
+// Makes plans. Tests call it to choose the kernels.
 struct ConvPlanner {
   // Up to `most` of the plans that the planner weighs, the chosen one first. `table` replaces the
   // kernels of the machine's instruction set.
@@ -19,6 +19,9 @@ struct ConvPlanner {
                                           const ConvStrides& strides, const ConvOptions& options,
                                           const kernels::Table* table = nullptr,
                                           std::size_t most = SIZE_MAX);
+
+  // The pieces that threads share out.
+  static Index tasks(const ConvPlan& plan);
 };
 
 }  // namespace cliffless

@@ -22,8 +22,7 @@ constexpr double kWeightShare = 0.25;
 constexpr double kPassingTileShare = 2;
 // What starting a row costs, in pixels.
 constexpr double kRowPixels = 16;
-// What a task and each of its pixels cost beyond their data, as floats moved.
-constexpr double kTaskFloats = 2000;
+// What a pixel costs beyond its data, as floats moved.
 constexpr double kPixelFloats = 4;
 constexpr double kBlockCycles = 170;
 // Measured against the contract kernel on dense, well-spread operands.
@@ -65,7 +64,8 @@ class ChannelLanes final : public Schedule {
         stages_output_(job.problem.out[axes.column] != 1 && tiling_.total[axes.column] > 1) {
     const Index phase_taps = ceil_div(problem().taps(), problem().phases());
     const Index unit = problem().in_channels > kLineFloats ? kLineFloats : 1;
-    tiling_.size[kIn] = even_piece(problem().in_channels, kChunkTerms / phase_taps, unit);
+    tiling_.size[kIn] =
+        even_piece(problem().in_channels, job.most_terms(kChunkTerms) / phase_taps, unit);
     terms_ = tiling_.size[kIn] * phase_taps;
     // A run over a few channels is too short, unless it continues into the next tap.
     const bool taps_continue =
@@ -77,7 +77,7 @@ class ChannelLanes final : public Schedule {
                                      kernels::kMaxLanewiseVectors);
     constexpr int kWidest = kernels::kMaxLanewiseVectors;
     if (terms_ <= kWideStripTerms && columns % (kWidest * job.lanes()) == 0) vectors_ = kWidest;
-    filters_ = axes.lanewise && can_filter(problem()) &&
+    filters_ = axes.lanewise && !job.keeps_sums_short && can_filter(problem()) &&
                columns >= kernels::kFilterVectors * job.lanes() && terms_ <= kMostFilterTerms &&
                tiling_.count(kIn) == 1 && (input_.is_copied() || !crowds_filter(problem()));
     if (filters_) {
@@ -397,7 +397,7 @@ class ChannelLanes final : public Schedule {
                           block[kWidth].taps};
     Pass part = pass;
     Block piece = block;
-    for_each_tap_piece(problem(), taps, pass.size[kIn], [&](const auto& piece_taps) {
+    for_each_tap_piece(job_, taps, pass.size[kIn], [&](const auto& piece_taps) {
       for (int dim = kDepth; dim < kPixelDims; ++dim) piece[dim].taps = piece_taps[dim];
       run_block(part, piece, scratch);
       part.accumulate = true;

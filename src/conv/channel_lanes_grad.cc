@@ -14,8 +14,7 @@
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileShare = 0.55;   // Of L2, for a tile's input, gradient and sums.
-constexpr double kTaskFloats = 2000;  // What a tile costs beyond its data, as floats moved.
+constexpr double kTileShare = 0.55;  // Of L2, for a tile's input, gradient and sums.
 constexpr double kBlockCycles = 160;
 constexpr Index kNarrowGradLines = 8;  // Cache lines in one pixel.
 // What starting a row costs a lanewise sum, in pixels.
@@ -68,7 +67,7 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
     const Index most = rows_first_ ? 3 * l1_lines / std::max<Index>(grad_lines, 4) : l1_lines / 2;
     sum_size_ = tiling_.size;
     for (Index dim = kWidth, pixels = 1; dim >= kBatch; pixels *= sum_size_[dim--]) {
-      sum_size_[dim] = even_piece(tiling_.size[dim], most / pixels);
+      sum_size_[dim] = even_piece(tiling_.size[dim], job.most_terms(most) / pixels);
     }
     lay_out();
     cycles_ = estimate();
@@ -172,10 +171,6 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
     buffer.add(extents, {kIn});
     if (is_spread) buffer.spread();
     return buffer.add(extents, {kWidth, kHeight, kDepth, axes_.outer});
-  }
-
-  kernels::StridedCopy stage_grad(const Extents& size) const {
-    return tile_copy(kernels::FarSide::kSource, kOutputSet, size, problem().out, grad_.layout);
   }
 
   double estimate() const {
@@ -286,7 +281,6 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
   bool rows_first_ = false;
   Extents sum_size_{};  // The part of a tile's pixels that one call of the kernel sums over.
 
-  Buffer grad_;
   Buffer sums_;
 };
 

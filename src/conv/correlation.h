@@ -1,8 +1,8 @@
 #pragma once
 
 // Every pass of every convolution is lowered to one form, with three spatial axes:
-//   out[n, g, o, p] = Σ over channels i and taps t of in[n, g, i, source(p, t)] * weight[g, o, i,
-//   t]
+//   out[n, g, o, p] = Σ over channels i and taps t of
+//                     in[n, g, i, source(p, t)] * weight[g, o, i, t]
 // A weight gradient solves the same form for `weight`.
 
 #include <array>

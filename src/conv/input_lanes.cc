@@ -11,8 +11,7 @@
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileShare = 0.5;    // Of L2, for a tile's input, weights and lists of pixels.
-constexpr double kTaskFloats = 2000;  // What a task costs beyond its data, as floats moved.
+constexpr double kTileShare = 0.5;  // Of L2, for a tile's input, weights and lists of pixels.
 constexpr double kBlockCycles = 170;
 // Measured: both operands stream through L1.
 constexpr double kStreamSlowdown = 1.15;

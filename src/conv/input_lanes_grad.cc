@@ -13,8 +13,7 @@
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileShare = 0.6;    // Of L2, for a tile's input and gradient.
-constexpr double kTaskFloats = 2000;  // What a tile costs beyond its data, as floats moved.
+constexpr double kTileShare = 0.6;  // Of L2, for a tile's input and gradient.
 constexpr double kTapCycles = 160;
 // Shorter sums spend too much on loading and storing their results.
 constexpr Index kFewestPixels = 64;
@@ -174,10 +173,6 @@ class InputLanesGrad final : public WeightGrad<InputLanesGrad> {
                         {kIn, kWidth, kHeight, kDepth, kOut, kGroup});
   }
 
-  kernels::StridedCopy stage_grad(const Extents& size) const {
-    return tile_copy(kernels::FarSide::kSource, kOutputSet, size, problem().out, grad_.layout);
-  }
-
   double estimate() const {
     const Extents& size = tiling_.size;
     const double tiles = tiles_of(size);
@@ -214,7 +209,6 @@ class InputLanesGrad final : public WeightGrad<InputLanesGrad> {
   bool sums_in_place_ = false;
   int vectors_ = 1;
 
-  Buffer grad_;
   Buffer sums_;
 };
 

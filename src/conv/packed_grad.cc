@@ -14,7 +14,6 @@ constexpr Index kMostPixels = 160;
 constexpr Index kFewestPixels = 64;
 constexpr double kStripShare = 0.22;  // Of L2, for the strips that pass under each tile of rows.
 constexpr double kMostSums = 1 << 18;
-constexpr double kTaskFloats = 2000;   // What a tile costs beyond its data, as floats moved.
 constexpr double kPackedShare = 0.92;  // Measured against the contract kernel on operands in place.
 
 class PackedGrad final : public WeightGrad<PackedGrad> {

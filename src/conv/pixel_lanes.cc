@@ -15,11 +15,9 @@
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileShare = 1;      // Of L2, for a tile's input and output.
-constexpr double kStripShare = 0.6;   // Of L1, for the inputs that one strip of pixels reads.
-constexpr double kTaskFloats = 2000;  // What a task costs beyond its data, as floats moved.
-constexpr double kRowFloats = 12;     // Likewise for each row of a plane.
-constexpr double kPackCycles = 0.6;   // For each weight.
+constexpr double kTileShare = 1;     // Of L2, for a tile's input and output.
+constexpr double kStripShare = 0.6;  // Of L1, for the inputs that one strip of pixels reads.
+constexpr double kPackCycles = 0.6;  // For each weight.
 constexpr double kPhaseCycles = 200;
 // Measured: strips of planes miss L1 more than packed operands do. Many planes in place
 // are more streams than the prefetcher follows, and may share cache sets.
@@ -326,7 +324,7 @@ class PixelLanes final : public Schedule {
 
   void run_pieces(const Band& band, Scratch& scratch) const {
     Band piece = band;
-    for_each_tap_piece(problem(), band.taps, band.size[kIn], [&](const auto& taps) {
+    for_each_tap_piece(job_, band.taps, band.size[kIn], [&](const auto& taps) {
       piece.taps = taps;
       kernel_ == Kernel::kSlide ? slide(piece, scratch) : contract(piece, scratch);
       piece.accumulate = true;

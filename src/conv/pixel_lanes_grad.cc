@@ -15,9 +15,7 @@
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileShare = 0.75;   // Of L2, for a tile's input, gradient and sums.
-constexpr double kTaskFloats = 2000;  // What a tile costs beyond its data, as floats moved.
-constexpr double kRowFloats = 12;     // Likewise for each row of a plane.
+constexpr double kTileShare = 0.75;  // Of L2, for a tile's input, gradient and sums.
 // Each sum ends by adding up its lanes, which costs as much as this many pixels.
 constexpr double kLaneSumPixels = 64;
 constexpr Index kFewestPixels = 512;
@@ -176,10 +174,6 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
                         {kWidth, kHeight, kDepth, kIn, kOut, kGroup});
   }
 
-  kernels::StridedCopy stage_grad(const Extents& size) const {
-    return tile_copy(kernels::FarSide::kSource, kOutputSet, size, problem().out, grad_.layout);
-  }
-
   double estimate() const {
     const Extents& size = tiling_.size;
     const double tiles = tiles_of(size);
@@ -254,7 +248,6 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
   int longest_chain_ = 1;
   bool flattens_ = false;  // A run covers all rows of a plane, and the gaps between them.
 
-  Buffer grad_;
   Buffer sums_;
 };
 

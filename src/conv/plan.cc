@@ -17,24 +17,10 @@ void check_pass(ConvPass planned, ConvPass called) {
   fail("conv: ", to_string(called), "() was called on a plan for ", to_string(planned));
 }
 
-void check_tensor(const char* name, const ConstTensor& tensor, const Dims& shape,
-                  const Dims& strides) {
-  if (tensor.shape != shape) fail("conv: ", name, " is ", tensor.shape, ", but must be ", shape);
-  if (shape[0] == 0) return;
-  if (tensor.data == nullptr) fail("conv: ", name, " has no data");
-  bool matches = tensor.strides.size() == strides.size();
-  for (std::size_t axis = 0; matches && axis < shape.size(); ++axis) {
-    matches = shape[axis] == 1 || tensor.strides[axis] == strides[axis];
-  }
-  if (!matches) {
-    fail("conv: ", name, " has strides ", tensor.strides, ", but the plan is for ", strides);
-  }
-}
-
 // A vector of one value per output channel, at any stride.
 void check_bias(const char* name, const ConstTensor& bias, Index channels) {
   const Index stride = bias.strides.size() > 0 ? bias.strides[0] : 1;
-  check_tensor(name, bias, {channels}, {stride});
+  check_tensor("conv", name, bias, {channels}, {stride});
 }
 
 }  // namespace
@@ -85,8 +71,7 @@ void ConvPlan::State::run(conv::Operands operands, Index bias_step,
 
 std::string ConvPlan::State::describe() const {
   if (schedule == nullptr) return "nothing to compute";
-  const Index tasks = schedule->tasks();
-  return text(schedule->describe(), ", ", tasks, tasks == 1 ? " task, " : " tasks, ",
+  return text(schedule->describe(), ", ", counted(schedule->tasks(), "task"), ", ",
               to_string(job.machine.isa));
 }
 
@@ -106,13 +91,13 @@ bool ConvPlan::is_direct() const {
   return state_->schedule == nullptr || state_->schedule->is_direct();
 }
 
-Index ConvPlan::tasks() const {
-  return state_->schedule == nullptr ? 0 : state_->schedule->tasks();
+Index ConvPlanner::tasks(const ConvPlan& plan) {
+  return plan.state_->schedule == nullptr ? 0 : plan.state_->schedule->tasks();
 }
 
 double ConvPlan::estimated_seconds() const {
   if (state_->schedule == nullptr) return kCallSeconds;
-  const double workers = real(std::min<Index>(state_->workers, tasks()));
+  const double workers = real(std::min<Index>(state_->workers, state_->schedule->tasks()));
   // Workers share caches, bandwidth and a power budget; `bench/run two_threads` measures this.
   constexpr double kAddedWorkerShare = 0.72;
   const double speedup = 1 + kAddedWorkerShare * (workers - 1);
@@ -123,9 +108,9 @@ void ConvPlan::forward(const ConstTensor& input, const ConstTensor& weight, cons
                        const Tensor& output, const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kForward);
-  check_tensor("input", input, state.input_shape, state.strides.input);
-  check_tensor("weight", weight, state.weight_shape, state.strides.weight);
-  check_tensor("output", output, state.output_shape, state.strides.output);
+  check_tensor("conv", "input", input, state.input_shape, state.strides.input);
+  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight);
+  check_tensor("conv", "output", output, state.output_shape, state.strides.output);
   if (bias.data != nullptr) check_bias("bias", bias, state.problem.out_channels);
   state.run({input.data, weight.data, output.data, bias.data}, bias.strides[0], resources);
 }
@@ -134,9 +119,9 @@ void ConvPlan::grad_input(const ConstTensor& grad_output, const ConstTensor& wei
                           const Tensor& grad_input, const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kGradInput);
-  check_tensor("grad_output", grad_output, state.output_shape, state.strides.output);
-  check_tensor("weight", weight, state.weight_shape, state.strides.weight);
-  check_tensor("grad_input", grad_input, state.input_shape, state.strides.input);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
+  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight);
+  check_tensor("conv", "grad_input", grad_input, state.input_shape, state.strides.input);
   state.run({grad_output.data, weight.data, grad_input.data}, 1, resources);
 }
 
@@ -144,9 +129,9 @@ void ConvPlan::grad_weight(const ConstTensor& input, const ConstTensor& grad_out
                            const Tensor& grad_weight, const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kGradWeight);
-  check_tensor("input", input, state.input_shape, state.strides.input);
-  check_tensor("grad_output", grad_output, state.output_shape, state.strides.output);
-  check_tensor("grad_weight", grad_weight, state.weight_shape, state.strides.weight);
+  check_tensor("conv", "input", input, state.input_shape, state.strides.input);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
+  check_tensor("conv", "grad_weight", grad_weight, state.weight_shape, state.strides.weight);
   conv::Operands operands{input.data, grad_output.data, grad_weight.data};
   if (state.problem.transposed) std::swap(operands.in, operands.other);
   state.run(operands, 1, resources);
@@ -156,7 +141,7 @@ void ConvPlan::grad_bias(const ConstTensor& grad_output, const Tensor& grad_bias
                          const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kGradBias);
-  check_tensor("grad_output", grad_output, state.output_shape, state.strides.output);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
   check_bias("grad_bias", grad_bias, state.problem.out_channels);
   if (grad_bias.strides[0] == 0 && state.problem.out_channels > 1) {
     fail("conv: grad_bias is written, so its stride must not be zero");

@@ -2,13 +2,13 @@
 
 #include <memory>
 
+#include "base/hidden.h"
 #include "cliffless/conv.h"
 #include "conv/schedule.h"
 
 namespace cliffless {
 
-// A nested type would otherwise be exported with its class.
-struct __attribute__((visibility("hidden"))) ConvPlan::State {
+struct CLIFFLESS_HIDDEN ConvPlan::State {
   ConvProblem problem;
   ConvPass pass = ConvPass::kForward;
   ConvStrides strides;

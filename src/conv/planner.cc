@@ -3,13 +3,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "base/call.h"
 #include "base/settings.h"
-#include "base/text.h"
 #include "conv/candidates.h"
 #include "conv/plan_state.h"
+#include "conv/tile_copy.h"
 
 namespace cliffless {
 namespace {
@@ -20,21 +19,11 @@ using conv::Schedules;
 // Checks the strides of a tensor that the pass touches; those of any other become zeros.
 Dims checked_strides(const char* name, const Dims& shape, const Dims& strides, bool is_used,
                      bool is_written) {
+  if (is_used) check_strides("conv", name, shape, strides, is_written);
   Dims checked = shape;
-  if (is_used && strides.size() != shape.size()) {
-    fail("conv: the ", name, " is ", shape, ", but has ", strides.size(), " strides (", strides,
-         ")");
-  }
-  double reach = 0;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    // The stride of an axis with one element means nothing, and often holds anything.
     checked[axis] = is_used && shape[axis] > 1 ? strides[axis] : 0;
-    reach += std::abs(real(checked[axis])) * real(shape[axis]);
-    if (is_written && shape[0] > 0 && shape[axis] > 1 && strides[axis] == 0) {
-      fail("conv: the ", name, " is written, so its strides (", strides, ") must not be zero");
-    }
   }
-  if (reach > 0x1p60) fail("conv: the ", name, "'s strides (", strides, ") overflow");
   return checked;
 }
 
@@ -51,11 +40,29 @@ conv::Correlation lower_bias_grad(const Dims& shape, const Dims& strides) {
   return lowered;
 }
 
+// Whether a sum holds a term many times, because both operands are broadcast along its axes.
+bool repeats_terms(const conv::Correlation& problem, ConvPass pass) {
+  constexpr double kHarmlessRepeats = 16;
+  const bool is_grad = pass == ConvPass::kGradWeight;
+  const conv::Layout& other = is_grad ? problem.out : problem.weight;
+  const conv::Extents summed =
+      is_grad ? problem.extents() : conv::weight_extents(problem, problem.extents());
+  double repeats = 1;
+  for (const int dim : {conv::kBatch, conv::kDepth, conv::kHeight, conv::kWidth, conv::kIn}) {
+    const bool is_summed = !is_grad || dim != conv::kIn;
+    if (is_summed && problem.in[dim] == 0 && other[dim] == 0) repeats *= real(summed[dim]);
+  }
+  return repeats > kHarmlessRepeats;
+}
+
 // The schedules that fit, cheapest first.
 Schedules weigh(const conv::Job& job, ConvPass pass, bool allows_winograd) {
   Schedules schedules;
   if (pass == ConvPass::kGradBias) {
     schedules.push_back(conv::make_bias_grad(job));
+  } else if (job.keeps_sums_short) {
+    (pass == ConvPass::kGradWeight ? conv::add_channel_lanes_grad : conv::add_channel_lanes)(
+        job, schedules);
   } else if (pass == ConvPass::kGradWeight) {
     conv::add_channel_lanes_grad(job, schedules);
     conv::add_pixel_lanes_grad(job, schedules);
@@ -91,15 +98,16 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
                          .weight_shape = problem.weight_shape(),
                          .output_shape = problem.output_shape()};
   const bool is_bias = pass == ConvPass::kGradBias;
-  const ConvStrides checked{checked_strides("input", common.input_shape, strides.input, !is_bias,
-                                            pass == ConvPass::kGradInput),
-                            checked_strides("weight", common.weight_shape, strides.weight, !is_bias,
-                                            pass == ConvPass::kGradWeight),
-                            checked_strides("output", common.output_shape, strides.output, true,
+  const ConvStrides checked{checked_strides("the input", common.input_shape, strides.input,
+                                            !is_bias, pass == ConvPass::kGradInput),
+                            checked_strides("the weight", common.weight_shape, strides.weight,
+                                            !is_bias, pass == ConvPass::kGradWeight),
+                            checked_strides("the output", common.output_shape, strides.output, true,
                                             pass == ConvPass::kForward)};
   common.job = {is_bias ? lower_bias_grad(common.output_shape, checked.output)
                         : conv::lower(problem, pass, checked),
                 machine, table != nullptr ? table : &kernels::table(machine.isa)};
+  common.job.keeps_sums_short = !is_bias && repeats_terms(common.job.problem, pass);
   // Tiles are sized by L2, and must stay within the bound on workspace whatever its size.
   common.job.machine.l2_bytes = std::min(machine.l2_bytes, Index{4} << 20);
   const Index bias_bytes =

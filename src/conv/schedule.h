@@ -16,7 +16,15 @@ struct Job {
   Correlation problem;
   Machine machine;
   const kernels::Table* table = nullptr;
+  // Equal terms all round the same way, so their error grows with their count and not its root.
+  // Only the two channel-lane schedules heed this.
+  bool keeps_sums_short = false;
+  static constexpr Index kShortSumTerms = 16;
 
+  // `usual`, or less if sums must be short.
+  Index most_terms(Index usual) const {
+    return keeps_sums_short ? std::min<Index>(usual, kShortSumTerms) : usual;
+  }
   Index lanes() const { return table->lanes; }
   double l1_floats() const { return real(machine.l1_bytes / kFloatBytes); }
   double l2_floats() const { return real(machine.l2_bytes / kFloatBytes); }

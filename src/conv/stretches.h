@@ -33,14 +33,16 @@ inline constexpr Index kMostSumTerms = 8192;
 // Cuts the taps of a sum over `channels` into pieces of at most kMostSumTerms terms, and calls
 // visit(piece) for each.
 template <class Visit>
-void for_each_tap_piece(const Correlation& problem, const std::array<Phase, kPixelDims>& taps,
-                        Index channels, const Visit& visit) {
-  if (channels * taps[kDepth].taps * taps[kHeight].taps * taps[kWidth].taps <= kMostSumTerms) {
+void for_each_tap_piece(const Job& job, const std::array<Phase, kPixelDims>& taps, Index channels,
+                        const Visit& visit) {
+  const Correlation& problem = job.problem;
+  const Index most = job.most_terms(kMostSumTerms);
+  if (channels * taps[kDepth].taps * taps[kHeight].taps * taps[kWidth].taps <= most) {
     return visit(taps);
   }
   Tiling pieces({1, taps[kDepth].taps, taps[kHeight].taps, taps[kWidth].taps, 1, 1, 1});
   for (Index dim = kWidth, terms = channels; dim >= kDepth; terms *= pieces.size[dim--]) {
-    pieces.size[dim] = even_piece(pieces.total[dim], kMostSumTerms / terms);
+    pieces.size[dim] = even_piece(pieces.total[dim], most / terms);
   }
   for (Index index = 0; index < pieces.count_over(kPixelSet); ++index) {
     Box box;

@@ -21,6 +21,10 @@ constexpr bool fills_a_server(Index tasks) {
   return 4 * tasks >= 3 * round_up(tasks, kServerCores);
 }
 
+// What a tile, and each row of a plane, cost beyond their data, as floats moved.
+inline constexpr double kTaskFloats = 2000;
+inline constexpr double kRowFloats = 12;
+
 // A box cut into equal tiles. `waste` below scores a tile size: lower is better.
 struct Tiling {
   explicit Tiling(const Extents& extents) : total(extents), size(extents) { unit.fill(1); }

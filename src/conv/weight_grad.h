@@ -100,8 +100,13 @@ class WeightGrad : public Schedule {
     return tiles;
   }
 
+  kernels::StridedCopy stage_grad(const Extents& size) const {
+    return tile_copy(kernels::FarSide::kSource, kOutputSet, size, problem().out, grad_.layout);
+  }
+
   Tiling tiling_;
   Slabs slabs_;
+  Buffer grad_;  // A tile of the output's gradient, for schedules that may stage it.
 
  private:
   const Derived& self() const { return static_cast<const Derived&>(*this); }

@@ -24,7 +24,6 @@ constexpr Index kMostTiles = 72;
 constexpr double kTileShare = 0.5;  // Of L2.
 // A task that transforms its own weights takes up to this many tiles.
 constexpr Index kMostOwnTiles = 128;
-constexpr double kTaskFloats = 4000;  // What a task costs beyond its data, as floats moved.
 
 class Winograd final : public Schedule {
  public:
@@ -32,9 +31,7 @@ class Winograd final : public Schedule {
       : Schedule(job),
         kernels_(kernels),
         tiles_(problem(), kernels),
-        input_(job_, {.arrangement = problem().in[kIn] == 1 ? Arrangement::kInPlace
-                                                            : Arrangement::kChannelsLast,
-                      .may_unfold = false}),
+        input_(job_, winograd_staging(problem())),
         tiling_(problem().extents()),
         out_contiguity_(problem().out, kOutputSet, tiling_.total),
         stages_output_(problem().out[kOut] != 1),
@@ -184,7 +181,8 @@ class Winograd final : public Schedule {
     const Extents size = with_channels(tile);
     const double transformed = real(tiles_.input_tiles(size)) * 3 +
                                real(size[kOut] * depth().taps) * (own_weights_ ? 3 : 1);
-    return (input_.traffic_for(size) + real(points() * size[kIn]) * transformed + kTaskFloats) /
+    return (input_.traffic_for(size) + real(points() * size[kIn]) * transformed +
+            kWinogradTaskFloats) /
                (real(pixels_of(size)) * real(size[kOut])) +
            out_contiguity_.slowdown(size);
   }

@@ -18,7 +18,6 @@ constexpr Index kMostTiles = 96;
 // Channels on each side of a task's sums. Every task transforms its own inputs and gradients, and
 // this many make that small beside the products.
 constexpr Index kMostChannels = 144;
-constexpr double kTaskFloats = 4000;  // What a block costs beyond its data, as floats moved.
 // Each tile of weights transforms its pixels anew, which is about this share of its time.
 constexpr double kWasteWeight = 0.45;
 
@@ -28,9 +27,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
       : WeightGrad(job),
         kernels_(kernels),
         tiles_(problem(), kernels),
-        input_(job_, {.arrangement = problem().in[kIn] == 1 ? Arrangement::kInPlace
-                                                            : Arrangement::kChannelsLast,
-                      .may_unfold = false}),
+        input_(job_, winograd_staging(problem())),
         grad_contiguity_(problem().out, kOutputSet, tiling_.total),
         stages_grad_(problem().out[kOut] != 1) {
     const Extents extents = tiling_.total;
@@ -110,7 +107,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     const Extents size = with_channels(tile);
     const double grad = real(pixels_of(size)) * real(size[kOut]);
     return (input_.traffic_for(size) + grad * grad_contiguity_.slowdown(size) + footprint(tile) +
-            kTaskFloats) /
+            kWinogradTaskFloats) /
            (grad * real(size[kIn]));
   }
 
@@ -214,10 +211,6 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
                 real(depth().taps) * rows * columns);
   }
 
-  kernels::StridedCopy stage_grad(const Extents& size) const {
-    return tile_copy(kernels::FarSide::kSource, kOutputSet, size, problem().out, grad_.layout);
-  }
-
   double estimate() const {
     const Extents size = with_channels(tiling_.size);
     const Index tiles = tiles_.output_tiles(size);
@@ -276,7 +269,6 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
   ChannelPieces rows_{};  // The tiling's channels count these pieces.
   ChannelPieces columns_{};
 
-  Buffer grad_;
   PointBuffer inputs_;
   PointBuffer grads_;
   PointBuffer sums_;  // Its tiles are input channels, for each tap along the depth.

@@ -7,6 +7,13 @@
 
 namespace cliffless::conv {
 
+inline constexpr double kWinogradTaskFloats = 2 * kTaskFloats;
+
+inline StageOptions winograd_staging(const Correlation& problem) {
+  return {.arrangement = problem.in[kIn] == 1 ? Arrangement::kInPlace : Arrangement::kChannelsLast,
+          .may_unfold = false};
+}
+
 // A direct plan is more accurate and its estimate surer, so Winograd must win by this much.
 inline constexpr double kWinogradHandicap = 1.08;
 

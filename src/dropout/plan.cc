@@ -35,8 +35,7 @@ DropoutPlan::DropoutPlan(const DropoutProblem& problem, const Machine& machine)
 
 std::string DropoutPlan::describe() const {
   const Index tasks = ceil_div(problem_.elements, kTaskElements);
-  return text("Philox masks, ", tasks, tasks == 1 ? " task, " : " tasks, ",
-              to_string(machine_.isa));
+  return text("Philox masks, ", counted(tasks, "task"), ", ", to_string(machine_.isa));
 }
 
 void DropoutPlan::run(const float* input, float* output, std::uint64_t seed,

@@ -1,6 +1,7 @@
 // Checks a call against its plan, and runs the pass.
 
 #include "base/call.h"
+#include "base/hidden.h"
 #include "base/text.h"
 #include "norm/passes.h"
 #include "norm/planner.h"
@@ -12,43 +13,16 @@ enum class Use : std::uint8_t { kRead, kReadIfGiven, kWrittenIfGiven };
 
 const char* name_of(NormPass pass) { return pass == NormPass::kForward ? "forward" : "backward"; }
 
-void check_strides(const char* name, const Dims& shape, const Dims& strides, bool is_written) {
-  if (strides.size() != shape.size()) {
-    fail("norm: ", name, " is ", shape, ", but has strides ", strides);
-  }
-  for (std::size_t axis = 0; is_written && axis < shape.size(); ++axis) {
-    if (shape[axis] > 1 && strides[axis] == 0) {
-      fail("norm: ", name, " is written, so none of its strides ", strides, " may be zero");
-    }
-  }
-}
-
-void check_shape(const char* name, const ConstTensor& tensor, const Dims& shape) {
-  if (tensor.data == nullptr) fail("norm: ", name, " has no data");
-  if (tensor.shape != shape) fail("norm: ", name, " is ", tensor.shape, ", but must be ", shape);
-}
-
-void check_tensor(const char* name, const ConstTensor& tensor, const Dims& shape,
-                  const Dims& strides) {
-  check_shape(name, tensor, shape);
-  bool matches = tensor.strides.size() == strides.size();
-  for (std::size_t axis = 0; matches && axis < shape.size(); ++axis) {
-    matches = shape[axis] == 1 || tensor.strides[axis] == strides[axis];
-  }
-  if (!matches) {
-    fail("norm: ", name, " has strides ", tensor.strides, ", but the plan is for ", strides);
-  }
-}
-
 void check_vector(const char* name, const ConstTensor& vector, Index size, Use use) {
   if (vector.data == nullptr && use != Use::kRead) return;
-  check_shape(name, vector, {size});
-  check_strides(name, vector.shape, vector.strides, use == Use::kWrittenIfGiven);
+  if (vector.data == nullptr) fail("norm: ", name, " has no data");
+  check_tensor("norm", name, vector, {size}, {vector.strides.size() > 0 ? vector.strides[0] : 1});
+  check_strides("norm", name, vector.shape, vector.strides, use == Use::kWrittenIfGiven);
 }
 
 }  // namespace
 
-struct NormPlan::State {
+struct CLIFFLESS_HIDDEN NormPlan::State {
   NormProblem problem;
   NormPass pass;
   NormStrides strides;
@@ -79,14 +53,17 @@ NormPlan NormPlanner::plan(const NormProblem& problem, NormPass pass, const Norm
   problem.validate();
   check_machine("norm", machine);
   const bool is_forward = pass == NormPass::kForward;
-  check_strides("input", problem.shape, strides.input, false);
-  check_strides(is_forward ? "output" : "grad_output", problem.shape, strides.output, is_forward);
-  if (!is_forward) check_strides("grad_input", problem.shape, strides.grad_input, true);
+  check_strides("norm", "input", problem.shape, strides.input, false);
+  check_strides("norm", is_forward ? "output" : "grad_output", problem.shape, strides.output,
+                is_forward);
+  if (!is_forward) check_strides("norm", "grad_input", problem.shape, strides.grad_input, true);
   if (table == nullptr) table = &kernels::table(machine.isa);
   return NormPlan(std::make_shared<const NormPlan::State>(
       NormPlan::State{problem, pass, strides, machine.isa, problem.statistics(),
                       norm::Schedule(problem, pass, strides, machine, *table)}));
 }
+
+Index NormPlanner::tasks(const NormPlan& plan) { return plan.state_->schedule.tasks(); }
 
 NormPlan::NormPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
@@ -94,9 +71,7 @@ NormPlan::NormPlan(const NormProblem& problem, NormPass pass, const NormStrides&
                    const Machine& machine)
     : NormPlan(NormPlanner::plan(problem, pass, strides, machine, nullptr)) {}
 
-const NormProblem& NormPlan::problem() const { return state_->problem; }
 std::size_t NormPlan::workspace_bytes() const { return state_->workspace_bytes; }
-Index NormPlan::tasks() const { return state_->schedule.tasks(); }
 std::string NormPlan::describe() const { return state_->describe(); }
 
 void NormPlan::forward(const NormForward& tensors, const Resources& resources) const {
@@ -104,8 +79,8 @@ void NormPlan::forward(const NormForward& tensors, const Resources& resources) c
   const Dims& shape = state.problem.shape;
   const NormKind kind = state.problem.kind;
   state.check_pass(NormPass::kForward);
-  check_tensor("input", tensors.input, shape, state.strides.input);
-  check_tensor("output", tensors.output, shape, state.strides.output);
+  check_tensor("norm", "input", tensors.input, shape, state.strides.input);
+  check_tensor("norm", "output", tensors.output, shape, state.strides.output);
   check_vector("weight", tensors.weight, shape[1], Use::kReadIfGiven);
   check_vector("bias", tensors.bias, shape[1], Use::kReadIfGiven);
   if (kind != NormKind::kRunning) {
@@ -125,8 +100,8 @@ void NormPlan::backward(const NormBackward& tensors, const Resources& resources)
   const State& state = *state_;
   const Dims& shape = state.problem.shape;
   state.check_pass(NormPass::kBackward);
-  check_tensor("grad_output", tensors.grad_output, shape, state.strides.output);
-  check_tensor("input", tensors.input, shape, state.strides.input);
+  check_tensor("norm", "grad_output", tensors.grad_output, shape, state.strides.output);
+  check_tensor("norm", "input", tensors.input, shape, state.strides.input);
   check_vector("weight", tensors.weight, shape[1], Use::kReadIfGiven);
   if (state.problem.kind == NormKind::kRunning) {
     check_vector("running_mean", tensors.running_mean, shape[1], Use::kRead);
@@ -136,7 +111,7 @@ void NormPlan::backward(const NormBackward& tensors, const Resources& resources)
     check_vector("inverse_deviation", tensors.inverse_deviation, state.statistics, Use::kRead);
   }
   if (tensors.grad_input.data != nullptr) {
-    check_tensor("grad_input", tensors.grad_input, shape, state.strides.grad_input);
+    check_tensor("norm", "grad_input", tensors.grad_input, shape, state.strides.grad_input);
   }
   check_vector("grad_weight", tensors.grad_weight, shape[1], Use::kWrittenIfGiven);
   check_vector("grad_bias", tensors.grad_bias, shape[1], Use::kWrittenIfGiven);

@@ -8,11 +8,14 @@ namespace kernels {
 struct Table;
 }
 
-// The planner's back door, for tests.
+// Makes plans. Tests call it to choose the kernels.
 struct NormPlanner {
   // `table`, if given, replaces the kernels of the machine's instruction set.
   static NormPlan plan(const NormProblem& problem, NormPass pass, const NormStrides& strides,
                        const Machine& machine, const kernels::Table* table);
+
+  // The pieces that threads share out at a time.
+  static Index tasks(const NormPlan& plan);
 };
 
 }  // namespace cliffless

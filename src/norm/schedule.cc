@@ -177,9 +177,9 @@ void Schedule::choose_workers(const Machine& machine, NormPass pass) {
 
 std::string Schedule::describe() const {
   const char* const lanes = !by_column ? "pixel" : spread > 1 ? "plane" : "channel";
-  return text(lanes, " lanes, ", unit_channels, unit_channels == 1 ? " channel" : " channels",
-              " at a time", is_staged() ? ", staged" : "", streams ? ", streamed" : "", ", ",
-              tasks(), tasks() == 1 ? " task" : " tasks");
+  return text(lanes, " lanes, ", counted(unit_channels, "channel"), " at a time",
+              is_staged() ? ", staged" : "", streams ? ", streamed" : "", ", ",
+              counted(tasks(), "task"));
 }
 
 }  // namespace cliffless::norm

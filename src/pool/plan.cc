@@ -1,6 +1,7 @@
 // Checks a call against its plan, and runs the plan's schedule.
 
 #include "base/call.h"
+#include "base/hidden.h"
 #include "base/text.h"
 #include "pool/job.h"
 
@@ -9,29 +10,9 @@ namespace {
 
 const char* name_of(PoolPass pass) { return pass == PoolPass::kForward ? "forward" : "grad_input"; }
 
-void check_rank(const char* name, const Dims& strides, const Dims& shape) {
-  if (strides.size() == shape.size()) return;
-  fail("pool: ", name, " has ", strides.size(), " strides, but ", shape.size(), " axes");
-}
-
-template <class T>
-void check_tensor(const char* name, const TensorView<T>& tensor, const Dims& shape,
-                  const Dims& strides) {
-  if (tensor.shape != shape) fail("pool: ", name, " is ", tensor.shape, ", but must be ", shape);
-  if (shape[0] == 0) return;
-  if (tensor.data == nullptr) fail("pool: ", name, " has no data");
-  bool matches = tensor.strides.size() == strides.size();
-  for (std::size_t axis = 0; matches && axis < shape.size(); ++axis) {
-    matches = shape[axis] == 1 || tensor.strides[axis] == strides[axis];
-  }
-  if (!matches) {
-    fail("pool: ", name, " has strides ", tensor.strides, ", but the plan is for ", strides);
-  }
-}
-
 }  // namespace
 
-struct PoolPlan::State {
+struct CLIFFLESS_HIDDEN PoolPlan::State {
   State(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
         const Machine& machine)
       : problem(problem),
@@ -42,17 +23,18 @@ struct PoolPlan::State {
         output_shape(problem.output_shape()),
         allows_short_indices(problem.allows_short_indices()) {
     check_machine("pool", machine);
-    check_rank("the input", strides.input, input_shape);
-    check_rank("the output", strides.output, output_shape);
+    const bool is_forward = pass == PoolPass::kForward;
+    check_strides("pool", "the input", input_shape, strides.input, !is_forward);
+    check_strides("pool", "the output", output_shape, strides.output, is_forward);
     if (problem.kind == PoolKind::kAverage) {
       if (has_indices()) fail("pool: average pooling has no indices, but their strides are given");
     } else if (has_indices() || pass == PoolPass::kGradInput) {
-      check_rank("the tensor of indices", strides.indices, output_shape);
+      check_strides("pool", "the tensor of indices", output_shape, strides.indices, is_forward);
     }
     if (problem.batch == 0) return;
     const pool::Job job(problem, pass, strides, machine);
     schedule = pool::suits_gather(job) ? pool::gather(job) : pool::scatter(job);
-    workers = job.workers;
+    workers = static_cast<int>(std::min<Index>(job.workers, schedule->tasks()));
     worker_bytes = round_up(schedule->worker_bytes(), kLineBytes);
   }
 
@@ -64,8 +46,7 @@ struct PoolPlan::State {
 
   std::string describe() const {
     if (schedule == nullptr) return "nothing to compute";
-    const Index tasks = schedule->tasks();
-    return text(schedule->describe(), ", ", tasks, tasks == 1 ? " task, " : " tasks, ",
+    return text(schedule->describe(), ", ", counted(schedule->tasks(), "task"), ", ",
                 to_string(isa));
   }
 
@@ -73,7 +54,7 @@ struct PoolPlan::State {
   template <class T>
   kernels::Winners winners(const TensorView<T>& indices) const {
     if (!has_indices()) fail("pool: indices were given, but the plan has no strides for them");
-    check_tensor("indices", indices, output_shape, strides.indices);
+    check_tensor("pool", "indices", indices, output_shape, strides.indices);
     if constexpr (sizeof(T) == sizeof(Index)) {
       return {.full = const_cast<Index*>(indices.data)};
     } else {
@@ -88,11 +69,11 @@ struct PoolPlan::State {
       fail("pool: ", name_of(called), "() was called on a plan for ", name_of(pass));
     }
     if (pass == PoolPass::kForward) {
-      check_tensor("input", source, input_shape, strides.input);
-      check_tensor("output", result, output_shape, strides.output);
+      check_tensor("pool", "input", source, input_shape, strides.input);
+      check_tensor("pool", "output", result, output_shape, strides.output);
     } else {
-      check_tensor("grad_output", source, output_shape, strides.output);
-      check_tensor("grad_input", result, input_shape, strides.input);
+      check_tensor("pool", "grad_output", source, output_shape, strides.output);
+      check_tensor("pool", "grad_input", result, input_shape, strides.input);
     }
     check_resources("pool", resources, workspace_bytes(), isa);
     if (schedule == nullptr) return;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/call.h"
+#include "base/hidden.h"
 #include "base/text.h"
 #include "kernels/clock.h"
 #include "rnn/checks.h"
@@ -11,7 +12,7 @@
 
 namespace cliffless {
 
-struct RnnPlan::State {
+struct CLIFFLESS_HIDDEN RnnPlan::State {
   template <class Pass>
   void run(RnnPass pass, const Resources& resources, const Pass& body) const {
     constexpr std::array kNames{"inference", "forward", "backward"};

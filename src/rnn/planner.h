@@ -10,7 +10,7 @@ namespace kernels {
 struct Table;
 }
 
-// The planner's back door, for tests and benchmarks.
+// Makes plans. Tests call it to choose the kernels.
 struct RnnPlanner {
   // How workers share the time loop. It never changes the result.
   enum class Split : std::uint8_t {

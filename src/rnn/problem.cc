@@ -61,6 +61,7 @@ Dims RnnProblem::sequence_shape(Index features) const {
 }
 
 double RnnProblem::flops() const {
+  validate();
   const double rows = packed_rows > 0 ? real(packed_rows) : real(steps) * real(batch);
   const double depths =
       real(input_size) + real(layers - 1) * real(output_size()) + real(layers) * real(state_size());

@@ -329,8 +329,9 @@ TEST(Norm, PlansAreParallelAndTheirMemoryIsBounded) {
       for (const Dims& strides : {first_strides(shape), array_strides(shape)}) {
         const NormPlan plan({kind, shape}, NormPass::kBackward,
                             {strides, first_strides(shape), strides}, machine);
-        EXPECT_GE(plan.tasks(), machine.threads) << plan.problem().to_string();
-        EXPECT_LT(plan.workspace_bytes(), 4U << 20) << plan.problem().to_string();
+        EXPECT_GE(NormPlanner::tasks(plan), machine.threads)
+            << NormProblem{kind, shape}.to_string();
+        EXPECT_LT(plan.workspace_bytes(), 4U << 20) << NormProblem{kind, shape}.to_string();
       }
     }
   }

@@ -68,6 +68,14 @@ TEST(LongSums, StayAccurate) {
   }
 }
 
+// One running float32 sum of equal terms passes 1e-5 at about 800.
+TEST(LongSums, OfBroadcastOperandsStayAccurate) {
+  const Shape shape = parse_shape("equal,conv,9,200,2,1,24x24,5x5,1x1,1x1,2x2,2x2");
+  Layout layout = dense_layouts(shape.problem).front();
+  layout.read = {{0, 0, 0, 0}, {0, 0, 0, 0}, {0, 0, 0, 0}};
+  check_against_reference(shape, {.layouts = {layout}});
+}
+
 // Spoils one value of `spoiled`, and expects just what the reference gives.
 void check_containment(const Shape& shape, Array<float> Operands::* spoiled, Random& random) {
   Operands operands = random_operands(shape.problem, DataKind::kIntegers, random);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 
+#include "conv/candidates.h"
 #include "support/check.h"
 
 namespace cliffless::testing {
@@ -92,7 +93,7 @@ void expect_sane_candidates(const Question& question) {
   for (const ConvPlan& plan : plans) {
     EXPECT_EQ(plan.pass(), question.pass) << question.line(plan);
     EXPECT_FALSE(plan.describe().empty()) << question.line(plan);
-    EXPECT_GE(plan.tasks(), 1) << question.line(plan);
+    EXPECT_GE(ConvPlanner::tasks(plan), 1) << question.line(plan);
     EXPECT_TRUE(plan.estimated_seconds() > 0 && std::isfinite(plan.estimated_seconds()))
         << question.line(plan) << " | " << plan.estimated_seconds();
   }
@@ -158,9 +159,10 @@ TEST(Planner, SplitsLayersAmongSixtyFourCores) {
   for_each_question(shapes, [&](const Question& question) {
     if (question.pass == ConvPass::kGradBias) return;
     const ConvPlan plan = question.plan();
-    const double turns = static_cast<double>(plan.tasks()) / question.options.machine.threads;
+    const double turns =
+        static_cast<double>(ConvPlanner::tasks(plan)) / question.options.machine.threads;
     EXPECT_GE(turns / std::ceil(turns), kLeastUse)
-        << question.line(plan) << " | " << plan.tasks() << " tasks";
+        << question.line(plan) << " | " << ConvPlanner::tasks(plan) << " tasks";
   });
 }
 

@@ -338,6 +338,9 @@ TEST(Pool, ErrorsNameTheirCause) {
   EXPECT_TRUE(throws_naming({"workspace"}, [&] { plan.forward(input, output, {}); }));
   EXPECT_TRUE(throws_naming({"output is", "1×1×1"}, [&] { plan.forward(input, input, {}); }));
   EXPECT_TRUE(throws_naming({"plan for forward"}, [&] { plan.grad_input(output, input, {}); }));
+  EXPECT_TRUE(throws_naming({"input is written", "zero"}, [&] {
+    PoolPlan(problem, PoolPass::kGradInput, {{1, 1, 0}, strides.output, strides.indices});
+  }));
 }
 
 }  // namespace
