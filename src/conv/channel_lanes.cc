@@ -16,6 +16,8 @@ namespace {
 
 // Sums longer than this are cut, so that a pass of weights fits L2 and rounding stays small.
 constexpr Index kChunkTerms = 1200;
+// Cutting dense channels that are read in place scatters the reads, and saves no buffer.
+constexpr Index kInPlaceChunkTerms = 4800;
 // The shares of L2 for a tile's activations and for the weights that pass over them.
 constexpr double kTileShare = 0.75;
 constexpr double kWeightShare = 0.25;
@@ -64,8 +66,9 @@ class ChannelLanes final : public Schedule {
         stages_output_(job.problem.out[axes.column] != 1 && tiling_.total[axes.column] > 1) {
     const Index phase_taps = ceil_div(problem().taps(), problem().phases());
     const Index unit = problem().in_channels > kLineFloats ? kLineFloats : 1;
-    tiling_.size[kIn] =
-        even_piece(problem().in_channels, job.most_terms(kChunkTerms) / phase_taps, unit);
+    const bool is_dense = !input_.is_copied() && problem().in[kIn] == 1;
+    const Index most_terms = job.most_terms(is_dense ? kInPlaceChunkTerms : kChunkTerms);
+    tiling_.size[kIn] = even_piece(problem().in_channels, most_terms / phase_taps, unit);
     terms_ = tiling_.size[kIn] * phase_taps;
     // A run over a few channels is too short, unless it continues into the next tap.
     const bool taps_continue =
