@@ -8,13 +8,19 @@
 namespace cliffless::conv {
 namespace {
 
-constexpr Index kPanel = 24;        // Whole tiles of 3, 4, 6 or 8 rows.
-constexpr Index kPanelsAtOnce = 4;  // They are copied in pieces of several cache lines.
+constexpr Index kPanel = 24;  // Whole tiles of 3, 4, 6 or 8 rows.
+// Panels are copied together, in pieces of several cache lines, while they hold this many pixels.
+constexpr Index kPanelPixels = 768;
+constexpr Index kMostPanels = 12;
 constexpr Index kMostPixels = 160;
 constexpr Index kFewestPixels = 64;
+// With no more columns than this, copies weigh more than sums, and short tiles make them quicker.
+constexpr Index kFewColumns = 128;
 constexpr double kStripShare = 0.22;  // Of L2, for the strips that pass under each tile of rows.
 constexpr double kMostSums = 1 << 18;
-constexpr double kPackedShare = 0.92;  // Measured against the contract kernel on operands in place.
+// Measured against the contract kernel on operands in place.
+constexpr double kPackedShare = 0.92;
+constexpr double kFewColumnsShare = 0.87;
 
 class PackedGrad final : public WeightGrad<PackedGrad> {
  public:
@@ -30,7 +36,9 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     tiling_.fine_unit[columns_] = job.lanes();
     tiling_.fine_unit[rows_] = 4;
     tiling_.groups_inner = true;
-    fit_pixels(kMostPixels);
+    const Index most_pixels = has_few_columns() ? kFewestPixels : kMostPixels;
+    fit_pixels(most_pixels);
+    panels_ = std::min(kPanelPixels / most_pixels, kMostPanels);
     const auto room = static_cast<Index>(kStripShare * job.l2_floats()) / pixels_of(tiling_.size);
     tiling_.size[columns_] = even_piece(tiling_.total[columns_], room, width_);
     tiling_.size[rows_] = even_piece(
@@ -52,7 +60,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     Scratch(const PackedGrad& self, Arena& arena)
         : strips(arena.take<float>(self.block_step(self.width_) *
                                    ceil_div(self.tiling_.size[self.columns_], self.width_))),
-          panels(arena.take<float>(self.block_step(kPanel) * kPanelsAtOnce)),
+          panels(arena.take<float>(self.block_step(kPanel) * self.panels_)),
           sums(arena.take<float>(self.sums_in_place_ ? 0 : self.sums_.floats)) {
       for (Index row = 0; row < std::ssize(a_rows); ++row) {
         a_rows[row] = row / kPanel * self.block_step(kPanel) + row % kPanel;
@@ -63,8 +71,8 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     float* strips;
     float* panels;
     float* sums;
-    std::array<Index, kPanel * kPanelsAtOnce> a_rows;
-    std::array<Index, kPanel * kPanelsAtOnce> c_rows;
+    std::array<Index, kPanel * kMostPanels> a_rows;
+    std::array<Index, kPanel * kMostPanels> c_rows;
     bool has_sums = false;
     Box next;
   };
@@ -102,9 +110,9 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
         .b_strip = block_step(width_),
         .rows_first = true,
         .accumulate = std::exchange(scratch.has_sums, true)};
-    const Index count = ceil_div(box[rows_].size(), kPanel * kPanelsAtOnce);
+    const Index count = ceil_div(box[rows_].size(), kPanel * panels_);
     const auto panels_of = [&](Box tile, Index index) {
-      const Range some = piece(index, kPanel * kPanelsAtOnce, tile[rows_].size());
+      const Range some = piece(index, kPanel * panels_, tile[rows_].size());
       tile[rows_] = {tile[rows_].begin + some.begin, tile[rows_].begin + some.end};
       return tile;
     };
@@ -139,6 +147,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
   }
 
  private:
+  bool has_few_columns() const { return tiling_.total[columns_] <= kFewColumns; }
   const Layout& layout_of(Dim channels) const { return channels == kIn ? in_ : problem().out; }
 
   // From one strip or panel to the next.
@@ -199,7 +208,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
       traffic.add(reading, 0);  // It is fetched ahead.
     }
     const double compute = tiles * kernels::contract_cycles(table(), product(size), vectors_);
-    return traffic.with(kPackedShare * compute) +
+    return traffic.with((has_few_columns() ? kFewColumnsShare : kPackedShare) * compute) +
            (sums_in_place_ ? 0 : slabs_.cycles(job_, size, sums_.layout));
   }
 
@@ -208,6 +217,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
   Layout in_;  // From one output pixel's input to the next.
   int vectors_ = 1;
   Index width_ = 0;
+  Index panels_ = 0;  // Those that are copied together.
   bool sums_in_place_ = false;
   Buffer sums_;
 };
