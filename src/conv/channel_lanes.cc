@@ -34,7 +34,7 @@ constexpr double kAliasedPlanesSlowdown = 1.61;
 // With this few tiles of pixels, packing again for each beats a trip through the outer caches.
 constexpr Index kMostRepacks = 2;
 // Sums this short are bound by their stores, which should then fill whole rows one after another.
-constexpr Index kShortSumTerms = 160;
+constexpr Index kShortSumTerms = 300;
 // The inputs of a longer sum leave L1 before the next pixels use them.
 constexpr Index kMostFilterTerms = 64;
 // Shorter ones still do better with wide strips, which write several lines of a pixel at once.

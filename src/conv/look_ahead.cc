@@ -19,7 +19,7 @@ bool LookAhead::pays(const Job& job, bool stages_input) {
   const double floats = job.working_floats();
   const double terms =
       job.problem.out_floats() * real(job.problem.in_channels) * job.problem.phase_taps();
-  return floats * kFloatBytes >= real(job.machine.l3_bytes) &&
+  return floats * kFloatBytes >= real(job.machine.l3_bytes) / 2 &&
          (!stages_input || terms <= kMostTermsPerFloat * floats);
 }
 
