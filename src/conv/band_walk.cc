@@ -17,6 +17,8 @@ constexpr Index kWideWindowTaps = 16;
 constexpr Index kMostPixels = 4096;
 // A tile that is cut for the cache stays this many halos wide.
 constexpr Index kLeastHalos = 4;
+// This bounds the weights of one strip, and the length of an output's sum.
+constexpr Index kMostTerms = 4096;
 // What a band and a tile cost beyond their data, as floats moved.
 constexpr double kBandFloats = 300;
 constexpr double kTileFloats = 1000;
@@ -33,6 +35,11 @@ Index origin_of(const Axis& axis, const Phase& phase, Index output) {
   return output / axis.up * axis.stride + axis.origin(phase.first_tap);
 }
 
+// Whether a phase has more taps than one call of a kernel takes.
+bool is_chained(const Axis& axis) {
+  return ceil_div(axis.taps, axis.tap_step()) > kernels::kMaxBandTaps;
+}
+
 bool is_dense(const Layout& layout, Dim channel, Index channels) {
   return layout[kGroup] == channels && (channels == 1 || layout[channel] == 1);
 }
@@ -46,8 +53,7 @@ bool BandWalk::suits(const Job& job) {
   return group.fits(job.lanes()) && problem.groups >= group.per_strip(job.lanes()) &&
          is_dense(problem.in, kIn, group.in) && is_dense(problem.out, kOut, group.out) &&
          height.out > 1 && row_stride(height) <= 2 &&
-         ceil_div(height.taps, height.tap_step()) <= kernels::kMaxBandTaps &&
-         problem.taps() * group.in <= kMostPixels;
+         (group.in <= group.out || !is_chained(height)) && problem.taps() * group.in <= kMostTerms;
 }
 
 BandWalk::BandWalk(const Job& job, bool is_grad)
@@ -63,7 +69,8 @@ BandWalk::BandWalk(const Job& job, bool is_grad)
   turn_.add(weight_extents(problem_, {}), {kHeight, kWidth, kDepth});
   strip_step_ = turn_.floats * group_.turns();
   const Axis& depth = problem_.axes[kDepth];
-  by_strip_ = problem_.phase_taps() * real(depth.up) >= real(kWideWindowTaps * depth.taps);
+  by_strip_ = problem_.phase_taps() * real(depth.up) >= real(kWideWindowTaps * depth.taps) ||
+              is_chained(problem_.axes[kHeight]);
 }
 
 Tiling BandWalk::tiling() const {
@@ -114,17 +121,19 @@ double BandWalk::cycles(const Extents& strips) const {
   const Index classes = std::min(row_spacing_, height.out);
   const double bands = real(problem_.batch * problem_.axes[kDepth].out) *
                        real(classes * ceil_div(ceil_div(height.out, classes), kBandRows));
-  const double taps = std::max(real(height.taps) / real(height.up), 1.0);
-  const double strip =
-      kernels::band_cycles({.turns = group_.turns(),
-                            .columns = problem_.phase_taps() * problem_.useful_share() / taps,
-                            .taps = taps,
-                            .stride = row_stride(height),
-                            .is_grad = is_grad_,
-                            .is_crowded = is_crowded()});
+  const double chains = real(ceil_div(height.taps, height.up * kernels::kMaxBandTaps));
+  const double taps = std::max(real(height.taps) / real(height.up) / chains, 1.0);
+  const double strip = kernels::band_cycles(
+      {.turns = group_.turns(),
+       .columns = problem_.phase_taps() * problem_.useful_share() / taps / chains,
+       .taps = taps,
+       .stride = row_stride(height),
+       .is_grad = is_grad_,
+       .is_crowded = is_crowded(),
+       .is_stream = !by_strip_});
   const Index width = problem_.axes[kWidth].out;
   const double compute =
-      bands *
+      bands * chains *
       (real(width * ceil_div(problem_.groups, strip_groups_)) * strip +
        real(ceil_div(width, size[kWidth]) * (problem_.groups / size[kGroup])) * kBandCycles);
   const double tiles = problem_.out_floats() / output_floats(size);
@@ -200,17 +209,19 @@ void BandWalk::unpack(const float* from, const Layout& plain, Index groups, floa
 // Whether the inputs of one strip evict each other from L1.
 bool BandWalk::is_crowded() const {
   constexpr Index kSets = 64;
-  constexpr int kWays = 8;
+  // A set holds 8 lines. A window that slides along loses little until it has half as many again.
+  const int most_lines = by_strip_ ? 12 : 8;
   const Axis& height = problem_.axes[kHeight];
   const Axis& width = problem_.axes[kWidth];
-  const Index rows = (kBandRows - 1) * row_stride(height) + ceil_div(height.taps, height.up);
-  const Index columns = std::min<Index>(ceil_div(width.taps, width.up), kernels::kMaxBandTaps);
+  const Index rows = (kBandRows - 1) * row_stride(height) +
+                     std::min<Index>(ceil_div(height.taps, height.up), kernels::kMaxBandTaps);
+  const Index columns = ceil_div(width.taps, width.up);
   const auto within_page = [&](int dim) { return step_of(dim).in & (kSets * kLineFloats - 1); };
   std::array<int, kSets> lines{};
   for (Index row = 0; row < rows; ++row) {
     for (Index column = 0; column < columns; ++column) {
       const Index offset = row * within_page(kHeight) + column * within_page(kWidth);
-      if (++lines[offset / kLineFloats % kSets] > kWays) return true;
+      if (++lines[offset / kLineFloats % kSets] > most_lines) return true;
     }
   }
   return false;
@@ -259,9 +270,9 @@ BandWalk::Start BandWalk::start_plane(const Box& box, Index sample, Index plane,
                  group * group_.out};
 }
 
-BandWalk::Start BandWalk::start_rows(Range rows, Start start, kernels::Band& band) const {
+BandWalk::Start BandWalk::start_rows(Range rows, const Phase& phase, Start start,
+                                     kernels::Band& band) const {
   const Axis& axis = problem_.axes[kHeight];
-  const Phase phase = axis.phase(rows.begin % axis.up);
   const Index origin = origin_of(axis, phase, rows.begin);
   band.rows = std::min<Index>(ceil_div(rows.size(), row_spacing_), kBandRows);
   band.taps = std::max<Index>(phase.taps, 1);

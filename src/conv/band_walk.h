@@ -57,7 +57,7 @@ class BandWalk {
         for (Index first = rows.begin; first < classes_end; first += height.up) {
           for (Index row = first; row < rows.end; row += kernels::kBandRows * row_spacing_) {
             for (Index phase = row; phase < std::min(rows.end, row + height.up); ++phase) {
-              for_each_pass(box[kGroup], band, start_rows({phase, rows.end}, start, band), visit);
+              visit_band({phase, rows.end}, box[kGroup], band, start, visit);
             }
           }
         }
@@ -67,14 +67,35 @@ class BandWalk {
 
  private:
   template <class Visit>
-  void for_each_pass(Range groups, kernels::Band& band, Start start, const Visit& visit) const {
-    for (Index left = groups.size(); left > 0; left -= band.groups) {
-      band.groups = by_strip_ && left >= groups_in(2) ? strip_groups_ : left;
-      start.group = groups.end - left;
-      visit(band, start);
-      start.in += band.groups * group_.in;
-      start.weight += strip_step_;
-      start.out += band.groups * group_.out;
+  void visit_band(Range rows, Range groups, kernels::Band& band, const Start& plane,
+                  const Visit& visit) const {
+    const Axis& height = problem_.axes[kHeight];
+    const Phase phase = height.phase(rows.begin % height.up);
+    const Index chains = ceil_div(phase.taps, kernels::kMaxBandTaps);
+    band.accumulate = false;
+    if (chains <= 1) {
+      return for_each_pass(groups, band, start_rows(rows, phase, plane, band), visit);
+    }
+    // A strip takes all its chains of taps before the next starts, since that may overlap it.
+    for_each_pass(groups, band, plane, [&](kernels::Band&, const Start& strip) {
+      for (Index chain = 0; chain < chains; ++chain) {
+        const Range taps = even_part(chain, chains, phase.taps);
+        const Start start = start_rows(
+            rows, {phase.first_tap + taps.begin * height.tap_step(), taps.size()}, strip, band);
+        band.accumulate = chain > 0;
+        if (chain == 0 || !band.present.empty()) visit(band, start);
+      }
+    });
+  }
+
+  template <class Visit>
+  void for_each_pass(Range groups, kernels::Band& band, const Start& first,
+                     const Visit& visit) const {
+    band.groups = by_strip_ ? strip_groups_ : groups.size();
+    for (Index pass = 0; pass * band.groups < groups.size(); ++pass) {
+      const Index group = std::min(pass * band.groups, groups.size() - band.groups);
+      visit(band, Start{first.in + group * group_.in, first.weight + pass * strip_step_,
+                        first.out + group * group_.out, groups.begin + group});
     }
   }
 
@@ -85,7 +106,7 @@ class BandWalk {
   // Each sets the part of a band that changes at its level.
   kernels::Band start_tile(const Box& box, Pixels& pixels) const;
   Start start_plane(const Box& box, Index sample, Index plane, kernels::Band& band) const;
-  Start start_rows(Range rows, Start start, kernels::Band& band) const;
+  Start start_rows(Range rows, const Phase& phase, Start start, kernels::Band& band) const;
 
   template <class Visit>
   void for_each_copy(const Layout& plain, Index groups, bool packs, const Visit& visit) const;

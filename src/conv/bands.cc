@@ -60,8 +60,8 @@ class Bands final : public Schedule {
     box = walk_.channels_of(box);
     weights += walk_.floats_for(box[kGroup].begin);
     walk_.for_each_band(box, scratch.pixels, [&](kernels::Band& band, BandWalk::Start start) {
-      if (operands.bias != nullptr)
-        band.bias = operands.bias + start.group * problem().out_channels;
+      const bool has_bias = operands.bias != nullptr && !band.accumulate;
+      band.bias = has_bias ? operands.bias + start.group * problem().out_channels : nullptr;
       table().band->filter(band, operands.in + start.in, weights + start.weight,
                            operands.result + start.out);
     });

@@ -66,6 +66,7 @@ struct Band {
   BandStep deeper;
 
   const float* bias = nullptr;
+  bool accumulate = false;  // Adds to `out`. Not for groups with more inputs than outputs.
 };
 
 struct BandKernels {

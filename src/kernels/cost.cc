@@ -21,8 +21,10 @@ constexpr double kExposedShare = 0.088;
 constexpr double kCrossingSlots = 0.92;
 // A lanewise product brings a new line into L1 for most of its loads, and waits for it.
 constexpr double kLanewiseSlots = 1.7;
+// An input of a band, from L1, from L2 in a stream, and from L2 out of order.
 constexpr double kBandSlots = 1.3;
 constexpr double kCrowdedSlots = 2.6;
+constexpr double kScatteredSlots = 4.8;
 constexpr double kMaskedSlots = 2.1;
 
 // These and the like constants of the schedules are fitted to the times that bench/regret records.
@@ -115,8 +117,10 @@ double slide_cycles(const Table& table, const ProductShape& shape) {
 double band_cycles(const BandShape& shape) {
   constexpr double kSums = kBandRows * kBandVectors;
   const double inputs = (kBandRows - 1) * std::min(real(shape.stride), shape.taps) + shape.taps;
-  const double moves = inputs * (shape.is_crowded ? kCrowdedSlots : kBandSlots) +
-                       shape.taps * (shape.is_grad ? 2 : 1);
+  const double slots = !shape.is_crowded ? kBandSlots
+                       : shape.is_stream ? kCrowdedSlots
+                                         : kScatteredSlots;
+  const double moves = inputs * slots + shape.taps * (shape.is_grad ? 2 : 1);
   const double column = step_cycles(kSums * shape.taps, kBandVectors * moves) + kRunCycles;
   const double turn = shape.columns * column + (shape.turns > 4 ? kSums * kPermuteCycles : 0);
   return real(shape.turns) * turn + kSums * kStoreCycles;

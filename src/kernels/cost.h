@@ -32,7 +32,8 @@ struct BandShape {
   double taps = 1;     // In each column.
   Index stride = 1;
   bool is_grad = false;
-  bool is_crowded = false;  // Each input comes from L2.
+  bool is_crowded = false;  // Each input comes from L2,
+  bool is_stream = true;    // but follows the one that the last strip read.
 };
 
 double band_cycles(const BandShape& shape);

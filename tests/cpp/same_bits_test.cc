@@ -92,6 +92,17 @@ TEST_F(SameBits, OnAnyThreadsWithTinyCaches) {
   }
 }
 
+TEST_F(SameBits, OnAnyThreadsInBandsOfRows) {
+  for (int i = 0; i < case_count(10); ++i) {
+    const std::string name = "band_bits/" + std::to_string(i);
+    if (!is_selected(name)) continue;
+    Random random(name);
+    ConvProblem problem = random_band_problem(random, 1e6);
+    problem.axes.back().input += 40;  // Enough work for several threads.
+    check({name, problem}, targets(), random);
+  }
+}
+
 // At full size, where a planner would be tempted to choose by the thread count.
 TEST_F(SameBits, OnAnyThreadsForLayersThatFillManyCores) {
   for (const std::string_view row : {"deep,conv,1,256,256,1,7x7,3x3,1x1,1x1,1x1,1x1",

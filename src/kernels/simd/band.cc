@@ -164,6 +164,7 @@ struct Walk {
                         (1U << band.present.end) - (1U << band.present.begin)};
     const Index strip_groups = band.group.per_strip(kLanes);
     const auto turns = static_cast<int>(band.group.turns());
+    const bool loads_rows = kIsGrad || band.accumulate;
     LaneList rotation;
     for (int lane = 0; lane < kLanes; ++lane) {
       rotation[lane] = (lane & -turns) | ((lane + 1) & (turns - 1));
@@ -174,13 +175,13 @@ struct Walk {
         const Index group = std::min(next, band.groups - strip_groups);
         const Index channel = group * band.group.out;
         Rows rows;
-        if constexpr (kIsGrad) {
+        if (loads_rows) {
           load_rows(band, out + channel, rows);
         } else {
           CLIFFLESS_UNROLL for (auto& row : rows) row[0] = row[1] = zero();
         }
         for (int turn = 0; turn < turns; ++turn, turn_weights += band.turn_step) {
-          if (kIsGrad ? turns > 1 : turn > 0) rotate_rows(rows, turns, rotation);
+          if (loads_rows ? turns > 1 : turn > 0) rotate_rows(rows, turns, rotation);
           for (Index plane = 0; plane < band.planes; ++plane) {
             add_plane<kIsWhole, kIsPlain>(
                 column, band.across, pixel.count,

@@ -144,8 +144,8 @@ ConvProblem draw_band_problem(Random& random) {
     problem.axes.push_back({.input = random.between(1, 4), .kernel = random.between(1, 3)});
   }
   for (const Index most : {22, 9}) {
-    problem.axes.push_back(
-        {.input = random.between(2, most), .kernel = random.one_of({1, 2, 3, 3, 3, 4, 5, 6, 7})});
+    problem.axes.push_back({.input = random.between(2, most),
+                            .kernel = random.one_of({1, 2, 3, 3, 3, 4, 5, 6, 7, 8, 15})});
   }
   const bool strided = random.chance(0.4);
   const bool dilated = random.chance(0.3);
