@@ -52,6 +52,7 @@ bool BandWalk::suits(const Job& job) {
   const kernels::BandGroup group{problem.in_channels, problem.out_channels};
   return group.fits(job.lanes()) && problem.groups >= group.per_strip(job.lanes()) &&
          is_dense(problem.in, kIn, group.in) && is_dense(problem.out, kOut, group.out) &&
+         real(height.up) * real(height.tap_shift) * kBandRows <= real(kMostPixels) &&
          height.out > 1 && row_stride(height) <= 2 &&
          (group.in <= group.out || !is_chained(height)) && problem.taps() * group.in <= kMostTerms;
 }

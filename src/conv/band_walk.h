@@ -29,8 +29,8 @@ class BandWalk {
 
   // Tiles whose halos are still in cache when the next band needs them.
   Tiling tiling() const;
-  double waste(const Extents& size) const;
-  double cycles(const Extents& size) const;
+  double waste(const Extents& strips) const;
+  double cycles(const Extents& strips) const;
 
   Box channels_of(Box strips) const;
 

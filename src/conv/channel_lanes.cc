@@ -34,7 +34,7 @@ constexpr double kAliasedPlanesSlowdown = 1.61;
 // With this few tiles of pixels, packing again for each beats a trip through the outer caches.
 constexpr Index kMostRepacks = 2;
 // Sums this short are bound by their stores, which should then fill whole rows one after another.
-constexpr Index kShortSumTerms = 300;
+constexpr Index kStoreBoundTerms = 300;
 // The inputs of a longer sum leave L1 before the next pixels use them.
 constexpr Index kMostFilterTerms = 64;
 // Shorter ones still do better with wide strips, which write several lines of a pixel at once.
@@ -80,7 +80,7 @@ class ChannelLanes final : public Schedule {
                                      kernels::kMaxLanewiseVectors);
     constexpr int kWidest = kernels::kMaxLanewiseVectors;
     if (terms_ <= kWideStripTerms && columns % (kWidest * job.lanes()) == 0) vectors_ = kWidest;
-    filters_ = axes.lanewise && !job.keeps_sums_short && can_filter(problem()) &&
+    filters_ = axes.lanewise && !job.short_sum && can_filter(problem()) &&
                columns >= kernels::kFilterVectors * job.lanes() && terms_ <= kMostFilterTerms &&
                tiling_.count(kIn) == 1 && (input_.is_copied() || !crowds_filter(problem()));
     if (filters_) {
@@ -423,7 +423,7 @@ class ChannelLanes final : public Schedule {
                            .b_strip = weights_->strip_step(),
                            .repeats = {pass.size[outer], input_.step(outer), weights_->step(outer),
                                        output_.layout[outer], bias_step()},
-                           .rows_first = terms_ <= kShortSumTerms,
+                           .rows_first = terms_ <= kStoreBoundTerms,
                            .bias = pass.bias == nullptr ? nullptr : pass.bias + done,
                            .lanewise = axes_.lanewise,
                            .accumulate = pass.accumulate,

@@ -40,19 +40,23 @@ conv::Correlation lower_bias_grad(const Dims& shape, const Dims& strides) {
   return lowered;
 }
 
-// Whether a sum holds a term many times, because both operands are broadcast along its axes.
-bool repeats_terms(const conv::Correlation& problem, ConvPass pass) {
+// A sum holds a term many times where both operands are broadcast along its axes. It is then cut
+// into as many parts as each has terms.
+std::optional<Index> short_sum_for(const conv::Correlation& problem, ConvPass pass) {
   constexpr double kHarmlessRepeats = 16;
   const bool is_grad = pass == ConvPass::kGradWeight;
   const conv::Layout& other = is_grad ? problem.out : problem.weight;
   const conv::Extents summed =
       is_grad ? problem.extents() : conv::weight_extents(problem, problem.extents());
+  double terms = 1;
   double repeats = 1;
   for (const int dim : {conv::kBatch, conv::kDepth, conv::kHeight, conv::kWidth, conv::kIn}) {
-    const bool is_summed = !is_grad || dim != conv::kIn;
-    if (is_summed && problem.in[dim] == 0 && other[dim] == 0) repeats *= real(summed[dim]);
+    if (is_grad && dim == conv::kIn) continue;
+    terms *= real(summed[dim]);
+    if (problem.in[dim] == 0 && other[dim] == 0) repeats *= real(summed[dim]);
   }
-  return repeats > kHarmlessRepeats;
+  if (repeats <= kHarmlessRepeats) return std::nullopt;
+  return static_cast<Index>(std::max(std::sqrt(terms), kHarmlessRepeats));
 }
 
 // The schedules that fit, cheapest first.
@@ -60,7 +64,7 @@ Schedules weigh(const conv::Job& job, ConvPass pass, bool allows_winograd) {
   Schedules schedules;
   if (pass == ConvPass::kGradBias) {
     schedules.push_back(conv::make_bias_grad(job));
-  } else if (job.keeps_sums_short) {
+  } else if (job.short_sum) {
     (pass == ConvPass::kGradWeight ? conv::add_channel_lanes_grad : conv::add_channel_lanes)(
         job, schedules);
   } else if (pass == ConvPass::kGradWeight) {
@@ -107,7 +111,7 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
   common.job = {is_bias ? lower_bias_grad(common.output_shape, checked.output)
                         : conv::lower(problem, pass, checked),
                 machine, table != nullptr ? table : &kernels::table(machine.isa)};
-  common.job.keeps_sums_short = !is_bias && repeats_terms(common.job.problem, pass);
+  if (!is_bias) common.job.short_sum = short_sum_for(common.job.problem, pass);
   // Tiles are sized by L2, and must stay within the bound on workspace whatever its size.
   common.job.machine.l2_bytes = std::min(machine.l2_bytes, Index{4} << 20);
   const Index bias_bytes =

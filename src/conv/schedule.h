@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,14 +18,10 @@ struct Job {
   Machine machine;
   const kernels::Table* table = nullptr;
   // Equal terms all round the same way, so their error grows with their count and not its root.
-  // Only the two channel-lane schedules heed this.
-  bool keeps_sums_short = false;
-  static constexpr Index kShortSumTerms = 16;
+  // Then this is the most terms of a partial sum, which only the channel-lane schedules heed.
+  std::optional<Index> short_sum;
 
-  // `usual`, or less if sums must be short.
-  Index most_terms(Index usual) const {
-    return keeps_sums_short ? std::min<Index>(usual, kShortSumTerms) : usual;
-  }
+  Index most_terms(Index usual) const { return std::min(usual, short_sum.value_or(usual)); }
   Index lanes() const { return table->lanes; }
   double l1_floats() const { return real(machine.l1_bytes / kFloatBytes); }
   double l2_floats() const { return real(machine.l2_bytes / kFloatBytes); }

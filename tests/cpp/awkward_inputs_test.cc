@@ -55,6 +55,10 @@ TEST(AwkwardInputs, StrideAndDilationWithACommonFactor) {
               "common,deconv,2,6,4,2,7x9,3x3,2x3,4x3,1x0,2x2,1x2"});
 }
 
+TEST(AwkwardInputs, StrideAndDilationWhoseProductOverflows) {
+  check_rows({"far,deconv,1,32,32,32,2x3,2x1,2147483648x1,2147483647x1,2147483647x0,2147483647x0"});
+}
+
 // Such a tensor is both channels-first and channels-last, and may bear either set of strides.
 TEST(AwkwardInputs, UnitAxesThatFitBothLayouts) {
   for (const std::string_view row :

@@ -182,7 +182,8 @@ def test_pytorch_trace_agrees_with_the_profiler(tmp_path):
     times = trace.time_by_name(trace.of(Category.OPERATOR))
     (expected,) = (one for one in profile.key_averages() if one.key == "aten::conv2d")
     name = trace.names.index("aten::conv2d")
-    assert (times[name] / 1e3, (trace.name == name).sum()) == (pytest.approx(expected.cpu_time_total), 1)
+    assert times[name] / 1e3 == pytest.approx(expected.cpu_time_total)
+    assert (trace.name == name).sum() == 1
     assert trace.details(trace.name.tolist().index(name)).shapes[:2] == ((2, 3, 8, 8), (4, 3, 3, 3))
 
 
