@@ -25,6 +25,9 @@ constexpr Index kFewestPixels = 64;
 constexpr Index kRowsOfOneTap = 12;
 // A copy that spreads aliased pixels out pays when each is used by this many rows.
 constexpr Index kRowsWorthACopy = 48;
+// The hardware does not fetch ahead down a column of pixels this far apart, so memory takes longer.
+constexpr Index kFarPixelFloats = 512;
+constexpr double kFarPixelShare = 1.2;
 
 class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
  public:
@@ -198,8 +201,10 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
     traffic.add(reading, tiles * input_.copy_cycles());
     traffic.add(grad_reading, stages_grad_ ? tiles * stage_grad(size).cycles(table()) : 0);
     if (!input_.is_copied() && is_aliased(problem().in[kWidth])) compute *= kAliasedSlowdown;
-    if (!input_.is_copied() && input_.step(kWidth) > kLineFloats)
-      traffic.add(reading * kStridedShare, 0);
+    if (!input_.is_copied() && input_.step(kWidth) > kLineFloats) {
+      const bool is_far = !axes_.lanewise && input_.step(kWidth) >= kFarPixelFloats;
+      traffic.add(reading * (is_far ? kFarPixelShare : kStridedShare), 0);
+    }
     // The sums start as zeros.
     const double clearing = real(slabs_.count() * problem().weights()) / real(job_.lanes());
     return traffic.with(compute) + clearing + slabs_.cycles(job_, size, sums_.layout);

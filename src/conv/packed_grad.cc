@@ -200,7 +200,11 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     const double tiles = tiles_of(size);
     kernels::Traffic traffic;
     for (const auto& [dim, width] : {std::pair{rows_, kPanel}, std::pair{columns_, width_}}) {
-      const double floats = tiles * real(pixels_of(size) * size[dim]);
+      // A group is a short piece of each pixel, and has too little arithmetic to hide that.
+      const Contiguity contiguity(layout_of(dim), kPixelSet | 1U << kGroup | 1U << dim,
+                                  tiling_.total);
+      const double floats = tiles * real(pixels_of(size) * size[dim]) *
+                            (problem().groups > 1 ? contiguity.slowdown(size) : 1);
       const double reading = kernels::memory_cycles(job_.machine, floats, job_.working_floats());
       const double copying =
           tiles * block_copy(dim, size, width, ceil_div(size[dim], width), width).cycles(table());
