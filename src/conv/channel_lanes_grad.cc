@@ -28,6 +28,7 @@ constexpr Index kRowsWorthACopy = 48;
 // The hardware does not fetch ahead down a column of pixels this far apart, so memory takes longer.
 constexpr Index kFarPixelFloats = 512;
 constexpr double kFarPixelShare = 1.2;
+constexpr Index kAliasedStrideFloats = 256;  // A column then falls on four sets of L1.
 
 class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
  public:
@@ -200,7 +201,11 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
     kernels::Traffic traffic;
     traffic.add(reading, tiles * input_.copy_cycles());
     traffic.add(grad_reading, stages_grad_ ? tiles * stage_grad(size).cycles(table()) : 0);
-    if (!input_.is_copied() && is_aliased(problem().in[kWidth])) compute *= kAliasedSlowdown;
+    // A long stride aliases narrow pixels too, and a copy keeps it.
+    if ((!input_.is_copied() && is_aliased(problem().in[kWidth])) ||
+        (problem().axes[kWidth].stride > 1 && input_.step(kWidth) % kAliasedStrideFloats == 0)) {
+      compute *= kAliasedSlowdown;
+    }
     if (!input_.is_copied() && input_.step(kWidth) > kLineFloats) {
       const bool is_far = !axes_.lanewise && input_.step(kWidth) >= kFarPixelFloats;
       traffic.add(reading * (is_far ? kFarPixelShare : kStridedShare), 0);
