@@ -7,8 +7,12 @@ namespace {
 
 class Bands final : public Schedule {
  public:
-  explicit Bands(const Job& job) : Schedule(job), walk_(job_, false), tiling_(walk_.tiling()) {
-    cycles_ = walk_.cycles(tiling_.size) + walk_.pack_cycles();
+  explicit Bands(const Job& job)
+      : Schedule(job),
+        walk_(job_, false),
+        tiling_(walk_.tiling()),
+        pack_cycles_(walk_.pack_cycles()) {
+    cycles_ = walk_.cycles(tiling_.size) + pack_cycles_;
   }
 
   void share(int workers) override {
@@ -24,7 +28,7 @@ class Bands final : public Schedule {
 
   bool run(const Operands& operands, const Team& team, Arena arena) const override {
     float* const weights = arena.take<float>(walk_.floats_for(problem().groups));
-    pack(operands.other, weights, team.for_work(walk_.pack_cycles()));
+    pack(operands.other, weights, team.for_work(pack_cycles_));
     const Index bytes = worker_bytes();
     team.share(tasks(), [&](int worker, TaskQueue& queue) {
       Arena own = arena.for_worker(worker, bytes);
@@ -69,6 +73,7 @@ class Bands final : public Schedule {
 
   BandWalk walk_;
   Tiling tiling_;
+  double pack_cycles_;
 };
 
 }  // namespace
