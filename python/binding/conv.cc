@@ -23,8 +23,8 @@ using nb::literals::operator""_a;
 class AddressedPlan {
  public:
   AddressedPlan(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
-                Index bias_stride, Executor* executor)
-      : plan_(problem, pass, strides, {machine_for(executor)}),
+                Index bias_stride, Executor* executor, ConvAlgorithm algorithm)
+      : plan_(problem, pass, strides, {machine_for(executor), algorithm}),
         executor_(executor),
         input_{problem.input_shape(), strides.input},
         weight_{problem.weight_shape(), strides.weight},
@@ -86,13 +86,19 @@ void bind_conv(nb::module_& module) {
       .value("grad_weight", ConvPass::kGradWeight)
       .value("grad_bias", ConvPass::kGradBias);
 
+  nb::enum_<ConvAlgorithm>(module, "ConvAlgorithm")
+      .value("auto", ConvAlgorithm::kAuto)
+      .value("direct", ConvAlgorithm::kDirect);
+
   nb::class_<ConvStrides>(module, "ConvStrides")
       .def(nb::init<Dims, Dims, Dims>(), "input"_a, "weight"_a, "output"_a);
 
   nb::class_<AddressedPlan>(module, "ConvPlan")
-      .def(nb::init<const ConvProblem&, ConvPass, const ConvStrides&, Index, Executor*>(),
+      .def(nb::init<const ConvProblem&, ConvPass, const ConvStrides&, Index, Executor*,
+                    ConvAlgorithm>(),
            "problem"_a, "conv_pass"_a, "strides"_a, "bias_stride"_a = 1,
-           "executor"_a.none() = nb::none(), nb::keep_alive<1, 6>())
+           "executor"_a.none() = nb::none(), "algorithm"_a = ConvAlgorithm::kAuto,
+           nb::keep_alive<1, 6>())
       .def("describe", &AddressedPlan::describe)
       .def("estimated_seconds", &AddressedPlan::estimated_seconds)
       .def("forward", &AddressedPlan::forward)

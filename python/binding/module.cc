@@ -7,7 +7,6 @@
 #include "cliffless/executor.h"
 #include "cliffless/machine.h"
 #include "conv.h"
-#include "dropout.h"
 #include "norm.h"
 #include "pool.h"
 #include "rnn.h"
@@ -28,7 +27,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::class_<Executor>(module, "Executor").def("threads", &Executor::threads);
   nb::class_<TorchExecutor, Executor>(module, "TorchExecutor").def(nb::init<const std::string&>());
   cliffless::binding::bind_conv(module);
-  cliffless::binding::bind_dropout(module);
   cliffless::binding::bind_norm(module);
   cliffless::binding::bind_pool(module);
   cliffless::binding::bind_rnn(module);

@@ -1,7 +1,6 @@
 import enum
 from collections.abc import Sequence
 
-from cliffless._native.dropout import *  # noqa: F403
 from cliffless._native.norm import *  # noqa: F403
 from cliffless._native.pool import *  # noqa: F403
 
@@ -50,6 +49,10 @@ class ConvPass(enum.Enum):
     grad_weight = 2
     grad_bias = 3
 
+class ConvAlgorithm(enum.Enum):
+    auto = 0
+    direct = 1
+
 class ConvStrides:
     def __init__(
         self, input: Sequence[int], weight: Sequence[int], output: Sequence[int]
@@ -65,6 +68,7 @@ class ConvPlan:
         strides: ConvStrides,
         bias_stride: int = 1,
         executor: Executor | None = None,
+        algorithm: ConvAlgorithm = ...,
     ) -> None: ...
     def describe(self) -> str: ...
     def estimated_seconds(self) -> float: ...

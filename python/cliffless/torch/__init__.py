@@ -5,7 +5,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
-    raise ModuleNotFoundError("this needs PyTorch: pip install 'cliffless[torch]'") from None
+    raise ModuleNotFoundError("this needs PyTorch: pip install torch") from None
 
 if _torch.__version__ < "2.10.0.dev0":  # PyTorch's version string compares as a version.
     raise ImportError(f"cliffless.torch needs PyTorch 2.10 or later, not {_torch.__version__}")

@@ -15,7 +15,7 @@ from cliffless._conv_problem import (
     dense_strides,
     make_problem,
 )
-from cliffless._native import ConvPass, ConvPlan, ConvProblem, ConvStrides
+from cliffless._native import ConvAlgorithm, ConvPass, ConvPlan, ConvProblem, ConvStrides
 from cliffless.torch._calls import EXECUTOR, Call, CallCache, Operands, execute
 from cliffless.torch._dispatch import degenerate, require_float32, stock_kernel
 
@@ -49,7 +49,8 @@ class Geometry(NamedTuple):
         return [sign * max(n, 0) for excess in self.end_excess[::-1] for n in (-excess, excess)]
 
 
-# Besides layouts and arguments, these two decide a plan and the strides of its result.
+# Besides layouts and arguments, these three decide a plan and the strides of its result.
+algorithm = "auto"  # A name in ConvAlgorithm, whose members are slow to hash.
 _threads = EXECUTOR.threads
 _onednn_enabled = torch._C._get_mkldnn_enabled
 
@@ -69,7 +70,7 @@ def forward(
     key = (
         x.shape, x.stride(), weight.shape, weight.stride(),
         None if bias is None else (bias.shape, bias.stride()),
-        geometry, channels_last, _threads(), _onednn_enabled(),
+        geometry, channels_last, algorithm, _threads(), _onednn_enabled(),
     )  # fmt: skip
     call = _forward_calls.get(key)
     if call is None:
@@ -91,7 +92,7 @@ def backward(
     require_float32(grad, x, weight)
     key = (
         grad.shape, grad.stride(), x.shape, x.stride(), weight.shape, weight.stride(),
-        geometry, channels_last, _threads(), _onednn_enabled(), *wanted,
+        geometry, channels_last, algorithm, _threads(), _onednn_enabled(), *wanted,
     )  # fmt: skip
     call = _backward_calls.get(key)
     if call is None:
@@ -139,8 +140,9 @@ class _ConvCall(Call):
         return shape, dense_strides(shape, self._channels_last)
 
     def _plan(self, conv_pass: ConvPass, *strides: Shape, bias_stride: int = 1) -> ConvPlan:
+        layouts, choice = ConvStrides(*strides), ConvAlgorithm[algorithm]
         try:
-            return ConvPlan(self._problem, conv_pass, ConvStrides(*strides), bias_stride, EXECUTOR)
+            return ConvPlan(self._problem, conv_pass, layouts, bias_stride, EXECUTOR, choice)
         except ValueError as error:
             raise RuntimeError(str(error)) from None
 

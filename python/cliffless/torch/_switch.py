@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from cliffless import _native
 from cliffless.torch import (
+    _conv_calls,
     _conv_operators,
     _conv_same,
     _dispatch,
-    _dropout_checkpoint,
-    _dropout_operators,
     _norm_operators,
     _pool_operators,
     _rnn_operators,
@@ -22,31 +21,31 @@ _FAMILIES = {
     "recurrent": _rnn_operators.OVERRIDES,
     "norm": _norm_operators.OVERRIDES,
     "pooling": _pool_operators.OVERRIDES,
-    "dropout": _dropout_operators.OVERRIDES,
+    "dropout": (),  # Always PyTorch's, whose masks a seed must give.
 }
 
 _lock = threading.Lock()
 _active: frozenset[str] = frozenset()
 
 
-def enable(exclude: Iterable[str] = ()) -> None:
+def enable(exclude: Iterable[str] = (), *, algorithm: str = "auto") -> None:
     """Runs every model in the process on cliffless, but for the families named in `exclude`."""
-    _activate(_families_without(exclude))
+    _activate(_families_without(exclude), _checked(algorithm))
 
 
 def disable() -> None:
     """Gives every operator back to PyTorch."""
-    _activate(frozenset())
+    _activate(frozenset(), "auto")
 
 
 @contextlib.contextmanager
-def enabled(exclude: Iterable[str] = ()) -> Iterator[None]:
+def enabled(exclude: Iterable[str] = (), *, algorithm: str = "auto") -> Iterator[None]:
     """Acts as `enable`, for every thread, until the block ends."""
-    previous = _activate(_families_without(exclude))
+    previous = _activate(_families_without(exclude), _checked(algorithm))
     try:
         yield
     finally:
-        _activate(previous)
+        _activate(*previous)
 
 
 def _families_without(exclude: Iterable[str]) -> frozenset[str]:
@@ -59,15 +58,23 @@ def _families_without(exclude: Iterable[str]) -> frozenset[str]:
     return frozenset(_FAMILIES.keys() - excluded)
 
 
-def _activate(families: frozenset[str]) -> frozenset[str]:
-    """Returns the families that were active before."""
+def _checked(algorithm: str) -> str:
+    choices = [choice.name for choice in _native.ConvAlgorithm]
+    if algorithm not in choices:
+        raise ValueError(
+            f"algorithm is {algorithm!r}, but must be {' or '.join(map(repr, choices))}"
+        )
+    return algorithm
+
+
+def _activate(families: frozenset[str], algorithm: str) -> tuple[frozenset[str], str]:
+    """Returns what was in force before."""
     global _active
     if families:
         _native.instruction_set()  # Reports a bad CLIFFLESS_* variable here, not inside a model.
     with _lock:
-        previous, _active = _active, families
-        if families != previous:
+        previous = _active, _conv_calls.algorithm
+        _active, _conv_calls.algorithm = families, algorithm
+        if families != previous[0]:
             _dispatch.install([override for name in families for override in _FAMILIES[name]])
-    if "dropout" in previous - families:
-        _dropout_checkpoint.warn_if_unfinished()
     return previous
