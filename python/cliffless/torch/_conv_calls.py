@@ -126,6 +126,10 @@ class _ConvCall(Call):
             channels_last = _pytorch_chooses_channels_last(x, weight, geometry)
         self._channels_last = channels_last
 
+    @property
+    def geometry(self) -> Geometry:
+        return self._geometry
+
     def layer(self) -> str:
         return f"{self._problem}{', channels-last' if self._channels_last else ''}"
 
