@@ -224,6 +224,20 @@ def test_variables_set_before_importing_torch_take_effect(tmp_path):
     assert python(*RUN, write(tmp_path, source)).stdout == "1 {'convolution': 1}\n"
 
 
+def test_the_direct_algorithm_outlasts_the_scripts_own_switch(tmp_path):
+    source = """
+        import cliffless.torch, torch
+        for size in 48, 52:
+            torch.conv2d(torch.randn(2, 64, size, size), torch.randn(64, 64, 3, 3))
+            cliffless.torch.enable()
+    """
+    script = write(tmp_path, source)
+    assert python(*RUN, script).stderr.lower().count("winograd") == 2
+    direct = python(*RUN, "--algorithm", "direct", script).stderr
+    assert "2 distinct layers" in direct
+    assert "winograd" not in direct.lower()
+
+
 def test_data_loader_workers(tmp_path):
     source = """
         import torch
@@ -255,6 +269,7 @@ def test_data_loader_workers(tmp_path):
         (["run"], {}, "name the script"),
         (["run", "absent.py"], {}, "cannot read absent.py: No such file"),
         (["run", "--fast", "script.py"], {}, "--fast"),
+        (["run", "--algorithm", "fft", "script.py"], {}, "invalid choice: 'fft'"),
         (["run", "--report", "absent/out.html", "script.py"], {}, "there is no directory"),
         (["run", "script.py"], {"CLIFFLESS_NUM_THREADS": "many"}, "CLIFFLESS_NUM_THREADS"),
     ],

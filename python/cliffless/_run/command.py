@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from cliffless import _allocator, _native
 from cliffless._report import ReportFile, add_report_flag, report_file
+from cliffless._report.inputs import MIB, open_input, read_at_most
 from cliffless._run import ranks, report, script, summary, trace
 from cliffless._run.import_hook import after_import
 
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
 
 _MISMATCH_STATUS = 1
 _LOST_REPORT_STATUS = 2
+_LARGEST_SCRIPT = 64 * MIB
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s [-h] [--compare] [--check] [--report FILE] [--trace DIR] [--leave-allocator] "
-        "script.py [argument ...]"
+        "%(prog)s [-h] [--algorithm direct] [--compare] [--check] [--report FILE] "
+        "[--trace DIR] [--leave-allocator] script.py [argument ...]"
     )
     parser.description = (
         "Runs a script as python would, with the layers of PyTorch and Keras on cliffless, "
@@ -30,12 +32,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "to standard error."
     )
     parser.add_argument(
+        "--algorithm",
+        choices=("auto", "direct"),
+        default="auto",
+        help="direct keeps convolutions from Winograd's method (default: %(default)s)",
+    )
+    parser.add_argument(
         "--compare", action="store_true", help="afterwards, time each layer beside stock PyTorch"
     )
     parser.add_argument(
         "--check",
         action="store_true",
-        help="compare each layer's first results with PyTorch's, and fail on a mismatch",
+        help="compare each layer's results with PyTorch's on some of its calls, and fail on a mismatch",
     )
     add_report_flag(parser)
     trace.add_flag(parser)
@@ -55,12 +63,12 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         parser.error("name the script to run")
     # This may restart the process, so it comes before the script is read, perhaps from a pipe.
     left = "--leave-allocator was given" if options.leave_allocator else _allocator.tune(argv)
+    if options.algorithm == "direct":  # Also for the script's own enable(), and for its children.
+        os.environ["CLIFFLESS_ALGORITHM"] = "direct"
     try:
         instruction_set = _native.instruction_set()
-        with open(argv[0], "rb") as file:
-            source = file.read()
-    except OSError as error:
-        parser.error(f"cannot read {argv[0]}: {error.strerror}")
+        with open_input(argv[0]) as file:
+            source = read_at_most(file, _LARGEST_SCRIPT, "a script")
     except ValueError as error:
         parser.error(str(error))
     rank = ranks.current()
@@ -76,7 +84,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
 
         nonlocal recorder
         recorder = Recorder(check=options.check, compare=options.compare and rank.number == 0)
-        recorder.start()
+        recorder.start(options.algorithm)
         if tracer is not None:
             tracer.start()
 

@@ -1,5 +1,6 @@
 """`--compare`: times a recorded layer on our kernels and on PyTorch's, side by side."""
 
+import ctypes
 import math
 import time
 from collections.abc import Callable
@@ -8,12 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cliffless._run import apart
 from cliffless._run.summary import Comparison
 from cliffless.torch._calls import Call, Operands
 
-# The sides take turns, so that both meet the same noise. The first turn also warms PyTorch up.
-_TURNS = 3
-_SECONDS_PER_TURN = 0.01
+# Our turns come before and after PyTorch's, so that both meet the same noise. The first is cold.
+_TURNS = 4
+_SECONDS_PER_TURN = 0.008
+_OMP_PAUSE_SOFT = 1
 
 
 class _Layout(NamedTuple):
@@ -35,15 +38,26 @@ class Replay:
         self._operands = [_remember(operand) for operand in operands]
 
     def race(self) -> Comparison:
+        """Raises `apart.Failed` if PyTorch cannot compute the layer."""
         operands = tuple(
             kept.make_tensor() if isinstance(kept, _Layout) else kept for kept in self._operands
         )
-        run_stock = self._call.prepare_stock(operands)
-        ours = stock = math.inf
-        for _ in range(_TURNS):
-            stock = min(stock, _best_seconds(run_stock))
-            ours = min(ours, _best_seconds(lambda: self._call.run(operands)))
-        return Comparison(ours, stock)
+
+        def time_ours() -> float:
+            return _best_seconds(lambda: self._call.run(operands), _TURNS // 2)
+
+        def time_stock() -> float:
+            return _best_seconds(self._call.prepare_stock(operands), _TURNS)
+
+        ours = time_ours()
+        stock = apart.run(time_stock, ours, on_new_thread=not _end_openmp_workers())
+        return Comparison(min(ours, time_ours()), stock)
+
+
+def _end_openmp_workers() -> bool:
+    """A child would count them as rivals, and put its own to sleep between calls."""
+    pause = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)  # OpenMP 5.
+    return pause is not None and pause(_OMP_PAUSE_SOFT) == 0
 
 
 def _remember(operand: Tensor | None) -> _Layout | Tensor | None:
@@ -58,9 +72,13 @@ def _remember(operand: Tensor | None) -> _Layout | Tensor | None:
     )
 
 
-def _best_seconds(work: Callable[[], object]) -> float:
-    best, deadline = math.inf, time.perf_counter() + _SECONDS_PER_TURN
-    while (start := time.perf_counter()) < deadline or best == math.inf:
-        work()
-        best = min(best, time.perf_counter() - start)
+def _best_seconds(work: Callable[[], object], turns: int) -> float:
+    best = math.inf
+    for _ in range(turns):
+        end = time.perf_counter()
+        deadline = end + _SECONDS_PER_TURN
+        while (start := end) < deadline:
+            work()
+            end = time.perf_counter()
+            best = min(best, end - start)
     return best

@@ -5,14 +5,15 @@ import os
 import threading
 import time
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from cliffless import _allocator
 from cliffless._bench import clocks, probes
 from cliffless._bench.roofline import Roof, Work
-from cliffless._run import check
+from cliffless._run import apart, check
+from cliffless._run.check_schedule import Schedule
 from cliffless._run.compare import Replay
 from cliffless._run.summary import Row, Run
 from cliffless.torch import _calls, _stats, _switch
@@ -22,20 +23,26 @@ from cliffless.torch._calls import Call, Operands
 _LONG_CALL_SECONDS = 0.005
 
 
+class _Record(NamedTuple):
+    row: Row
+    replay: Replay | None
+    schedule: Schedule
+
+
 class Recorder:
     def __init__(self, check: bool, compare: bool = False) -> None:
         self._check = check
         # A replay keeps a pooling's indices, which pile up where each batch has its own shape.
         self._keeps_replays = compare
         self._lock = threading.Lock()
-        self._rows: dict[tuple[object, ...], tuple[Row, Replay | None]] = {}
-        self._row_of_call: weakref.WeakKeyDictionary[Call, tuple[Row, Work]]
-        self._row_of_call = weakref.WeakKeyDictionary()
+        self._records: dict[tuple[object, ...], _Record] = {}
+        self._record_of_call: weakref.WeakKeyDictionary[Call, tuple[_Record, Work]]
+        self._record_of_call = weakref.WeakKeyDictionary()
 
-    def start(self) -> None:
+    def start(self, algorithm: str = "auto") -> None:
         _calls.observer = self._observe
         os.register_at_fork(after_in_child=_stop_observing)  # Nobody reads a child's rows.
-        _switch.enable()
+        _switch.enable(algorithm=algorithm)
 
     def stop(self, run: Run, interrupted: bool = False) -> None:
         """Adds what was recorded to `run`."""
@@ -43,10 +50,13 @@ class Recorder:
         run.threads = _calls.EXECUTOR.threads()
         run.declined = _stats.stats()["declined"]
         with self._lock:
-            recorded = list(self._rows.values())
-        for row, replay in recorded:
+            recorded = list(self._records.values())
+        for row, replay, _ in recorded:
             if replay is not None and not interrupted:
-                row.comparison = replay.race()
+                try:
+                    row.comparison = replay.race()
+                except apart.Failed as failure:
+                    row.uncompared = str(failure)
             run.rows.append(row)
         if run.rows and run.rank.number == 0:
             run.roof = _measure_roof(run.rows)
@@ -58,26 +68,31 @@ class Recorder:
         if seconds > _LONG_CALL_SECONDS:
             _allocator.follow_peak()
         with self._lock:
-            known = self._row_of_call.get(call)
-            is_new_call = known is None
+            known = self._record_of_call.get(call)
             if known is None:
                 work = Work(call.flops(), call.bytes_moved(operands, results))
-                known = self._row_of_call[call] = self._find_row(call, operands), work
-            row, work = known
-            row.calls += 1
+                known = self._record_of_call[call] = self._find_record(call, operands), work
+            (row, _, schedule), work = known
+            number = row.calls = row.calls + 1
             row.flops += work.flops
             row.bytes += work.bytes
             row.seconds += seconds
-        if self._check and is_new_call and row.errors is None:
-            row.errors = check.errors(call, operands, results)
+        if self._check and schedule.is_due(number, call, operands):
+            try:
+                verdict = check.examine(call, operands, results, seconds)
+            except apart.Failed as failure:
+                row.unchecked = str(failure)
+            else:
+                with self._lock:
+                    row.add(verdict)
         return results
 
-    def _find_row(self, call: Call, operands: Operands) -> Row:
+    def _find_record(self, call: Call, operands: Operands) -> _Record:
         key = layer, direction, plans = call.layer(), call.direction, call.plans()
-        if key not in self._rows:
+        if key not in self._records:
             replay = Replay(call, operands) if self._keeps_replays else None
-            self._rows[key] = Row(layer, direction, plans), replay
-        return self._rows[key][0]
+            self._records[key] = _Record(Row(layer, direction, plans), replay, Schedule())
+        return self._records[key]
 
 
 def _measure_roof(rows: list[Row]) -> Roof | None:

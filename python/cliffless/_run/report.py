@@ -22,7 +22,7 @@ from cliffless._report import (
 )
 from cliffless._report.sections import Entry
 from cliffless._run import summary
-from cliffless._run.summary import TOLERANCE, Row, Run
+from cliffless._run.summary import Row, Run
 
 _DIRECTIONS = ("forward", "backward")
 _NOTABLE_TIME = 0.05  # Of all layers' time. A smaller loss is not worth a finding.
@@ -70,11 +70,11 @@ def _findings(run: Run) -> list[Finding]:
         Finding(
             "mismatch",
             row.layer,
-            f"its relative error is {error:.1e}, and {TOLERANCE:g} is allowed",
+            row.faults(result),
             "report this line as a bug; cliffless.torch.enable(exclude=[...]) avoids the layer",
             summary=f"The {result} of {row.layer} differs from PyTorch's.",
         )
-        for row, result, error in run.mismatches()
+        for row, result, _ in run.mismatches()
     ]
     losses = [*_below_roofline(run), *_slower_than_pytorch(run)]
     losses.sort(key=lambda finding: -(finding.lost_us or 0))
@@ -173,4 +173,8 @@ def _data(run: Run, row: Row) -> dict[str, Any]:
         "plans": row.plans,
         "vs_stock": row.comparison and row.comparison.gain,
         "relative_errors": row.errors,
+        "stray_elements": {result: strays.number for result, strays in row.strays.items()},
+        "checked_calls": row.checked_calls,
+        "unchecked": row.unchecked,
+        "uncompared": row.uncompared,
     }

@@ -11,6 +11,22 @@ from cliffless._run.ranks import Rank
 
 # The relative error above which --check fails. Over long sums, PyTorch's own rounding nears it.
 TOLERANCE = 1e-3
+# Our kernels flush subnormals and a reference may not, so results below this count as zero.
+NEGLIGIBLE = 1e-30
+
+
+class Strays(NamedTuple):
+    """Elements of a convolution's result that their receptive fields do not explain."""
+
+    number: int
+    example: str
+
+
+class Verdict(NamedTuple):
+    """Of one checked call, by result."""
+
+    errors: dict[str, float]
+    strays: dict[str, Strays]
 
 
 class Comparison(NamedTuple):
@@ -36,7 +52,27 @@ class Row:
     flops: int = 0
     bytes: int = 0
     comparison: Comparison | None = None
-    errors: dict[str, float] | None = None  # By result, relative to PyTorch's.
+    errors: dict[str, float] | None = None  # The largest of each result, relative to PyTorch's.
+    strays: dict[str, Strays] = field(default_factory=dict)  # The first of each result.
+    checked_calls: int = 0
+    unchecked: str | None = None  # Why a call could not be checked.
+    uncompared: str | None = None
+
+    def add(self, verdict: Verdict) -> None:
+        known = self.errors or {}
+        self.errors = known | {
+            result: max(error, known.get(result, 0)) for result, error in verdict.errors.items()
+        }
+        self.strays = verdict.strays | self.strays
+        self.checked_calls += 1
+
+    def faults(self, result: str) -> str:
+        """The evidence that a result is wrong, if there is any."""
+        error = (self.errors or {})[result]
+        faults = [f"relative error {error:.1e}, over {TOLERANCE:g}"] * (error > TOLERANCE)
+        if strays := self.strays.get(result):
+            faults.append(f"{count(strays.number, 'stray element')}: {strays.example}")
+        return "; ".join(faults)
 
     @property
     def work(self) -> Work:
@@ -71,15 +107,16 @@ class Run:
         return [(row, *error) for row in self.rows for error in (row.errors or {}).items()]
 
     def mismatches(self) -> list[tuple[Row, str, float]]:
-        return [(row, result, error) for row, result, error in self.errors() if error > TOLERANCE]
+        return [(row, result, error) for row, result, error in self.errors() if row.faults(result)]
 
 
 def render(run: Run) -> str:
-    """Rank 0 speaks for a job. The others report only their mismatches."""
+    """Rank 0 speaks for a job. The others report only what failed or escaped their check."""
     if run.rank.number == 0:
         sections = [_layers(run), _declined(run), _comparison(run), _check(run), _process(run)]
     else:
-        sections = [_check(run)] if run.mismatches() else []
+        has_news = run.mismatches() or any(row.unchecked for row in run.rows)
+        sections = [_check(run)] if has_news else []
     paragraphs = ("\n".join(lines) for lines in sections)
     return "".join(f"\n{paragraph}\n" for paragraph in paragraphs if paragraph)
 
@@ -137,6 +174,9 @@ def _comparison(run: Run) -> Iterator[str]:
             f"Replayed side by side, these calls come to {duration(ours)} on cliffless and "
             f"{duration(stock)} on stock PyTorch: {stock / ours:.2f}×."
         )
+    for row in run.rows:
+        if row.uncompared:
+            yield f"Not compared: {row.layer}, {row.direction}. PyTorch {row.uncompared}."
 
 
 def _check(run: Run) -> Iterator[str]:
@@ -145,16 +185,21 @@ def _check(run: Run) -> Iterator[str]:
     errors = [error for _, _, error in run.errors()]
     if mismatches := run.mismatches():
         where = f" on rank {run.rank.number}" if run.rank.total > 1 else ""
-        yield f"Check FAILED{where}: these differ from PyTorch's by more than {TOLERANCE:g}."
-        for row, result, error in mismatches:
-            yield f"  {result} of {row.layer}: relative error {error:.1e}"
+        yield f"Check FAILED{where}: these results are off by more than rounding."
+        for row, result, _ in mismatches:
+            yield f"  {result} of {row.layer}: {row.faults(result)}"
     elif errors:
         yield (
-            f"Check passed: {count(len(errors), 'result')} compared with PyTorch's, "
+            f"Check passed: {count(len(errors), 'result')} compared with PyTorch's in "
+            f"{count(sum(row.checked_calls for row in run.rows), 'call')}, "
             f"largest relative error {max(errors):.1e}."
         )
-    else:
+    elif not run.rows:
         yield "Nothing to check."
+    for row in run.rows:
+        if row.unchecked:
+            what = "Not fully checked" if row.checked_calls else "Not checked"
+            yield f"{what}: {row.layer}, {row.direction}. The reference {row.unchecked}."
 
 
 def _process(run: Run) -> Iterator[str]:
