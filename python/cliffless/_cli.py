@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from cliffless._report import plain
+from cliffless._report.streams import OutputLost, writing_to
 
 # Each module has configure(parser), which also sets `execute`. Only the chosen one is imported.
 _COMMANDS = {
@@ -25,7 +26,14 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**settings, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {plain(message)}\n")  # One line, without the usage text.
+        with writing_to(sys.stderr):  # One line, without the usage text.
+            if sys.stderr is not None:
+                print(f"{self.prog}: {plain(message)}", file=sys.stderr, flush=True)
+        self.exit(2)
+
+    def print_help(self, file: Any = None) -> None:
+        with writing_to(file or sys.stdout):
+            print(self.format_help(), end="", file=file, flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int | str | None:
@@ -39,6 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int | str | None:
         command = commands.add_parser(name, help=summary)
         if name in arguments[:1]:
             importlib.import_module(f"cliffless.{module}").configure(command)
-    options = parser.parse_args(arguments)
-    status: int | str | None = options.execute(options)
+    try:
+        options = parser.parse_args(arguments)
+        status: int | str | None = options.execute(options)
+    except OutputLost as error:
+        parser.error(str(error))
     return status

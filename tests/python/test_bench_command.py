@@ -179,7 +179,7 @@ def test_without_pytorch():
     source = "import sys, cliffless._cli as cli; sys.modules['torch'] = None; cli.main()"
     result = python("-c", source, "bench", *CONV.split())
     assert result.returncode == 2
-    assert "cliffless[torch]" in result.stderr
+    assert result.stderr.endswith("pip install torch\n")
 
 
 @pytest.mark.gpu

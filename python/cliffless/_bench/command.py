@@ -116,7 +116,7 @@ def _measure(options: argparse.Namespace, cases: list[Case], results: Results) -
     except ImportError as error:
         if error.name != "torch":
             raise ValueError(str(error)) from None
-        raise ValueError("measuring needs PyTorch: pip install 'cliffless[torch]'") from None
+        raise ValueError("measuring needs PyTorch: pip install torch") from None
 
     device = devices.find(results.device)
     results.setup = devices.describe(device)

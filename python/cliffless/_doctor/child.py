@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +18,8 @@ class Answer(NamedTuple):
 
 def ask(command: Sequence[str], seconds: float) -> Answer:
     # A file, because reading a pipe would wait for any process that had inherited it.
-    with tempfile.TemporaryFile() as output:
+    # In memory, because the disk may be full.
+    with open(os.memfd_create("answer"), "w+b") as output:
         try:
             process = subprocess.Popen(
                 command,

@@ -10,6 +10,7 @@ from typing import Any
 
 from cliffless._explain.devices import Cpu, Device, Gpu, Tpu, find_device
 from cliffless._layers.text import decode
+from cliffless._report.inputs import KIB, open_input, read_at_most
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -23,25 +24,24 @@ _DEFAULTS: dict[type[Gpu | Tpu], dict[str, Any]] = {
 _COUNTS = ("sms", "cores", "matrix_unit")
 # Far outside any real device's figures, so that these catch a wrong unit.
 _SMALLEST, _LARGEST = 1e-3, 1e6
+_LARGEST_FILE = 16 * KIB  # A dozen lines suffice, and a dotted key takes quadratic time to parse.
 
 
 def choose_device(name: str) -> Device:
     """A known device or a file. Raises ValueError, with a message for the user."""
     if not name.lower().endswith(".toml"):
         return find_device(name)
-    path = Path(name)
-    try:
-        return _device(tomllib.loads(decode(path.read_bytes())), path.stem)
-    except OSError as error:
-        raise ValueError(f"cannot read {name}: {error.strerror}") from None
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+    with open_input(name) as file:
+        text = decode(read_at_most(file, _LARGEST_FILE, "a device file"))
+        return _device(tomllib.loads(text), Path(name).stem)
 
 
 def _device(table: dict[str, Any], name: str) -> Device:
     given = {key.lower().replace("-", "_"): value for key, value in table.items()}
     if len(given) < len(table):
         raise ValueError("a key is given twice, in two spellings")
+    if nested := [key for key, value in given.items() if isinstance(value, dict | list)]:
+        raise ValueError(f"{nested[0]} has nested values, but each key takes one number or name")
     if "like" in given:
         base = find_device(str(given.pop("like")))
         if isinstance(base, Cpu):

@@ -1,11 +1,13 @@
 """LAYERS on a command line: a CSV file, an ONNX model, or one layer as flags."""
 
 import argparse
+import io
 from dataclasses import replace
 
 from cliffless._layers import fields
 from cliffless._layers.csv_file import read_csv
 from cliffless._layers.layer import Layer, Network
+from cliffless._report.inputs import GIB, MIB, open_input, read_at_most
 
 # Each flag is the CSV column of the same name: its metavar and its help.
 _CONV_FLAGS = {
@@ -33,6 +35,8 @@ _RNN_FLAGS = {
 }
 _EXAMPLE = "--batch 32 --in-channels 512 --out-channels 128 --input 64x64 --kernel 1"
 _ONNX_START = b"\x08"  # The tag of a model's first field, its IR version.
+_LARGEST_MODEL = 2 * GIB  # Protobuf's own limit.
+_LARGEST_TABLE = 16 * MIB  # Some 300,000 layers.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,12 +72,8 @@ def load(options: argparse.Namespace) -> Network:
         return Network([_from_flags(flags, batch)])
     if flags:
         raise ValueError(f"give {path} or {_flag(next(iter(flags)))}, but not both")
-    try:
-        return _from_file(path, sizes, batch)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    with open_input(path) as file:
+        return _from_file(file, sizes, batch)
 
 
 def _flag(name: str) -> str:
@@ -104,18 +104,14 @@ def _from_flags(flags: dict[str, str], batch: int | None) -> Layer:
     return replace(layer, name=str(layer).split()[0])
 
 
-def _from_file(path: str, sizes: dict[str, int], batch: int | None) -> Network:
-    with open(path, "rb") as file:
-        data = file.read()
-    if path.lower().endswith(".onnx") or data.startswith(_ONNX_START):
+def _from_file(file: io.BufferedReader, sizes: dict[str, int], batch: int | None) -> Network:
+    if file.name.lower().endswith(".onnx") or file.peek().startswith(_ONNX_START):
         try:
             from cliffless._layers.onnx_file import read_onnx
         except ModuleNotFoundError as error:
-            raise ValueError(
-                f"reading a model needs {error.name}: pip install 'cliffless[onnx]'"
-            ) from None
-        return read_onnx(data, sizes, batch)
+            raise ValueError(f"reading a model needs {error.name}: pip install onnx") from None
+        return read_onnx(read_at_most(file, _LARGEST_MODEL, "an ONNX model"), sizes, batch)
     if sizes:
         raise ValueError("--dim is for an ONNX model, but this is not one")
-    layers = read_csv(data)
+    layers = read_csv(read_at_most(file, _LARGEST_TABLE, "a table of layers"))
     return Network(layers if batch is None else [replace(layer, batch=batch) for layer in layers])

@@ -1,6 +1,5 @@
 """Findings, tables and JSON on standard output. Users' text is never read as markup."""
 
-import os
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +14,7 @@ from rich.text import Text
 from cliffless._report.file import to_json
 from cliffless._report.finding import Finding
 from cliffless._report.sections import Table, entry_text
+from cliffless._report.streams import writing_to
 from cliffless._report.text import plain, plain_lines
 
 _UNLIMITED_WIDTH = 1 << 16  # A file or a pipe gets whole lines, which suit grep.
@@ -24,10 +24,12 @@ _ASCII = str.maketrans({"×": "x", "µ": "u", "→": "->", "±": "+-"})
 
 
 class _Console(Console):
+    def print(self, *objects: Any, **options: Any) -> None:
+        with writing_to(self.file):
+            super().print(*objects, **options)
+
     def on_broken_pipe(self) -> None:
-        """The reader has seen enough. Carry on, since there may be a report to write."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        raise BrokenPipeError  # Rich would exit.
 
 
 def console(stderr: bool = False) -> Console:
@@ -92,10 +94,8 @@ def print_table(table: Table) -> None:
 
 
 def print_json(data: Mapping[str, Any]) -> None:
-    try:
+    with writing_to(sys.stdout):
         print(to_json(data), end="", flush=True)
-    except BrokenPipeError:
-        console().on_broken_pipe()
 
 
 def _print_body(finding: Finding) -> None:
