@@ -88,8 +88,7 @@ def test_other_number_types_go_to_pytorch_untouched(dtype):
     expected = step(layer, x)
     with counting() as calls, cliffless.torch.enabled():
         torch.testing.assert_close(step(layer, x), expected, rtol=0, atol=0)
-    declined = {f"{operator}: dtype is {dtype}": 1 for operator in ("gru", "dropout")}
-    assert calls == {"ran": {}, "declined": declined}
+    assert calls == {"ran": {}, "declined": {f"gru: dtype is {dtype}": 1}}
 
 
 def test_autocast_is_declined():

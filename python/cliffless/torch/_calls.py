@@ -8,11 +8,11 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from cliffless import _native
-from cliffless.torch import _stats
+from cliffless.torch import _internals, _stats
 
 Operands = tuple[torch.Tensor | None, ...]
 
-EXECUTOR = _native.TorchExecutor(torch._C.__file__)
+EXECUTOR = _native.TorchExecutor(_internals.LIBRARY_PATH)
 
 
 class Call(abc.ABC):

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from cliffless.torch._conv_calls import Geometry, backward, backward_by, forward
-from cliffless.torch._dispatch import are_plain, hidden_from_dynamo, is_installed, will_be_used
+from cliffless.torch._dispatch import are_plain, hidden_from_dynamo, needs_graph
+from cliffless.torch._internals import quick_apply, will_be_used
+from cliffless.torch._registry import is_on
 
 
 def convolve(
@@ -17,9 +19,9 @@ def convolve(
     channels_last: bool | None = None,
 ) -> Tensor:
     """As `forward`, and differentiable. The caller has seen that the tensors `are_plain`."""
-    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(x, weight, bias)):
+    if not needs_graph(x, weight, bias):
         return forward(x, weight, bias, geometry, channels_last)
-    output: Tensor = _Convolution.apply(x, weight, bias, geometry, channels_last)
+    output: Tensor = _apply(x, weight, bias, geometry, channels_last)
     return output
 
 
@@ -42,12 +44,14 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         wanted = _wanted_gradients(ctx)
-        is_ours = is_installed("convolution_backward")
-        if is_ours and not torch.is_grad_enabled() and are_plain(grad, x, weight):
+        if is_on("convolution") and not torch.is_grad_enabled() and are_plain(grad, x, weight):
             return *backward(grad, x, weight, ctx.geometry, wanted, ctx.channels_last), None, None
         # Double backward and transforms need an operator that PyTorch knows.
         operator = torch.ops.aten.convolution_backward.default
         return *backward_by(operator, (grad, x, weight), ctx.geometry, wanted), None, None
+
+
+_apply = quick_apply(_Convolution)
 
 
 def _wanted_gradients(ctx: Any) -> list[bool]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, float32
 
 from cliffless._conv_problem import (
     ConvArguments,
@@ -17,7 +17,9 @@ from cliffless._conv_problem import (
 )
 from cliffless._native import ConvAlgorithm, ConvPass, ConvPlan, ConvProblem, ConvStrides
 from cliffless.torch._calls import EXECUTOR, Call, CallCache, Operands, execute
-from cliffless.torch._dispatch import degenerate, require_float32, stock_kernel
+from cliffless.torch._dispatch import degenerate, require_float32
+from cliffless.torch._internals import conv_memory_format, empty, is_onednn_enabled
+from cliffless.torch._registry import stock_kernel
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -49,10 +51,8 @@ class Geometry(NamedTuple):
         return [sign * max(n, 0) for excess in self.end_excess[::-1] for n in (-excess, excess)]
 
 
-# Besides layouts and arguments, these three decide a plan and the strides of its result.
-algorithm = "auto"  # A name in ConvAlgorithm, whose members are slow to hash.
+algorithm = "auto"  # Set by the switch. A name in ConvAlgorithm, whose members are slow to hash.
 _threads = EXECUTOR.threads
-_onednn_enabled = torch._C._get_mkldnn_enabled
 
 _forward_calls: CallCache["_Forward"] = CallCache()
 _backward_calls: CallCache["_Backward"] = CallCache()
@@ -68,13 +68,13 @@ def forward(
     """The output has PyTorch's strides, unless `channels_last` says which to give it."""
     require_float32(x, weight, bias)
     key = (
-        x.shape, x.stride(), weight.shape, weight.stride(),
+        algorithm, x.shape, x.stride(), weight.shape, weight.stride(),
         None if bias is None else (bias.shape, bias.stride()),
-        geometry, channels_last, algorithm, _threads(), _onednn_enabled(),
+        geometry, channels_last, _threads(), is_onednn_enabled(),
     )  # fmt: skip
     call = _forward_calls.get(key)
     if call is None:
-        call = _Forward(x, weight, bias, Geometry(*geometry), channels_last)
+        call = _Forward((x, weight, bias), Geometry(*geometry), channels_last, key[0])
         _forward_calls.keep(key, call)
     output: Tensor = execute(call, (x, weight, bias))
     return output
@@ -91,12 +91,12 @@ def backward(
     """The gradients of the input, the weight and the bias: each None unless wanted."""
     require_float32(grad, x, weight)
     key = (
-        grad.shape, grad.stride(), x.shape, x.stride(), weight.shape, weight.stride(),
-        geometry, channels_last, algorithm, _threads(), _onednn_enabled(), *wanted,
+        algorithm, grad.shape, grad.stride(), x.shape, x.stride(), weight.shape, weight.stride(),
+        geometry, channels_last, _threads(), is_onednn_enabled(), *wanted,
     )  # fmt: skip
     call = _backward_calls.get(key)
     if call is None:
-        call = _Backward((grad, x, weight), Geometry(*geometry), wanted, channels_last)
+        call = _Backward((grad, x, weight), Geometry(*geometry), wanted, channels_last, key[0])
         _backward_calls.keep(key, call)
     gradients: Gradients = execute(call, (grad, x, weight))
     return gradients
@@ -105,13 +105,12 @@ def backward(
 class _ConvCall(Call):
     def __init__(
         self,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        grad: Tensor | None,
+        tensors: tuple[Tensor, Tensor, Tensor | None, Tensor | None],
         geometry: Geometry,
         channels_last: bool | None,
+        algorithm: str,
     ) -> None:
+        x, weight, bias, grad = tensors
         try:
             problem = _make_problem(x, weight, geometry)
             if bias is not None:
@@ -122,6 +121,7 @@ class _ConvCall(Call):
             raise degenerate(str(error)) from None
         self._problem = problem
         self._geometry = geometry
+        self._algorithm = ConvAlgorithm[algorithm]
         if channels_last is None:
             channels_last = _pytorch_chooses_channels_last(x, weight, geometry)
         self._channels_last = channels_last
@@ -144,9 +144,11 @@ class _ConvCall(Call):
         return shape, dense_strides(shape, self._channels_last)
 
     def _plan(self, conv_pass: ConvPass, *strides: Shape, bias_stride: int = 1) -> ConvPlan:
-        layouts, choice = ConvStrides(*strides), ConvAlgorithm[algorithm]
+        layouts = ConvStrides(*strides)
         try:
-            return ConvPlan(self._problem, conv_pass, layouts, bias_stride, EXECUTOR, choice)
+            return ConvPlan(
+                self._problem, conv_pass, layouts, bias_stride, EXECUTOR, self._algorithm
+            )
         except ValueError as error:
             raise RuntimeError(str(error)) from None
 
@@ -158,13 +160,13 @@ class _Forward(_ConvCall):
 
     def __init__(
         self,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
+        operands: tuple[Tensor, Tensor, Tensor | None],
         geometry: Geometry,
         channels_last: bool | None,
+        algorithm: str,
     ) -> None:
-        super().__init__(x, weight, bias, None, geometry, channels_last)
+        x, weight, bias = operands
+        super().__init__((x, weight, bias, None), geometry, channels_last, algorithm)
         self._shape, self._strides = self._fresh(self._problem.output_shape)
         strides = x.stride(), weight.stride(), self._strides
         bias_stride = 1 if bias is None else bias.stride(0)
@@ -175,7 +177,7 @@ class _Forward(_ConvCall):
 
     def run(self, operands: tuple[Tensor, Tensor, Tensor | None]) -> Tensor:
         x, weight, bias = operands
-        output = x.new_empty_strided(self._shape, self._strides)
+        output = empty(self._shape, self._strides, float32)
         bias_address = 0 if bias is None else bias.data_ptr()
         self._forward.forward(x.data_ptr(), weight.data_ptr(), bias_address, output.data_ptr())
         return output
@@ -201,9 +203,10 @@ class _Backward(_ConvCall):
         geometry: Geometry,
         wanted: Sequence[bool],
         channels_last: bool | None,
+        algorithm: str,
     ) -> None:
         grad, x, weight = operands
-        super().__init__(x, weight, None, grad, geometry, channels_last)
+        super().__init__((x, weight, None, grad), geometry, channels_last, algorithm)
         self._wanted = list(wanted)
         self._input = self._fresh(self._problem.input_shape)
         self._weight = self._fresh(self._problem.weight_shape)
@@ -240,13 +243,13 @@ class _Backward(_ConvCall):
         grad_input = grad_weight = grad_bias = None
         grad_address = grad.data_ptr()
         if input_plan is not None:
-            grad_input = grad.new_empty_strided(*self._input)
+            grad_input = empty(*self._input, float32)
             input_plan.grad_input(grad_address, weight.data_ptr(), grad_input.data_ptr())
         if weight_plan is not None:
-            grad_weight = grad.new_empty_strided(*self._weight)
+            grad_weight = empty(*self._weight, float32)
             weight_plan.grad_weight(x.data_ptr(), grad_address, grad_weight.data_ptr())
         if bias_plan is not None:
-            grad_bias = grad.new_empty(self._bias_shape)
+            grad_bias = empty(self._bias_shape, (1,), float32)
             bias_plan.grad_bias(grad_address, grad_bias.data_ptr())
         return grad_input, grad_weight, grad_bias
 
@@ -290,15 +293,9 @@ def _make_problem(x: Tensor, weight: Tensor, geometry: Geometry) -> ConvProblem:
 
 
 def _pytorch_chooses_channels_last(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
-    """Asks as torch.compile does, because the answer depends on the backend PyTorch would pick."""
-    is_1d = x.dim() == 3
-    if is_1d and (geometry.end_excess or not x.is_contiguous()):
+    if x.dim() == 3 and (geometry.end_excess or not x.is_contiguous()):
         x = x.new_empty(x.shape)  # PyTorch would first make a contiguous copy.
     if geometry.end_excess:
         padding = tuple(map(sum, zip(geometry.padding, geometry.end_excess, strict=True)))
         geometry = geometry._replace(padding=padding)
-    backend = torch._C._select_conv_backend(x, weight, None, *geometry[:-1], None)
-    if is_1d:
-        x, weight = x.unsqueeze(2), weight.unsqueeze(2)
-    layout = torch._C._conv_determine_backend_memory_format(x, weight, backend)
-    return layout != torch.contiguous_format
+    return conv_memory_format(x, weight, geometry[:-1]) != torch.contiguous_format

@@ -1,15 +1,17 @@
-"""Padding given by name. Where "same" pads the two ends differently, PyTorch copies the input."""
+"""Padding given by name. Where "same" pads the two ends differently, PyTorch copies the input.
+
+We spare that copy in inference. In training it is what autograd keeps, so that a script may
+overwrite the input.
+"""
 
 import functools
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape
-from cliffless.torch._conv_autograd import convolve
 from cliffless.torch._conv_calls import Geometry, forward
-from cliffless.torch._dispatch import COMPOSITE_KEYS, Override, are_plain
+from cliffless.torch._dispatch import COMPOSITE_KEYS, Override, are_plain, needs_graph
 
 
 @functools.lru_cache(maxsize=256)
@@ -38,16 +40,10 @@ def _convolution_mode(
     groups: int,
 ) -> Any:
     # Plainness comes first: under torch.compile the sizes may be symbols, which do not hash.
-    if not are_plain(x, weight, bias):
+    if needs_graph(x, weight, bias) or not are_plain(x, weight, bias):
         return NotImplemented
     geometry = _geometry(padding, weight.shape, (*stride,), (*dilation,), groups)
-    if geometry is None:
-        return NotImplemented
-    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(x, weight, bias)):
-        return forward(x, weight, bias, geometry)
-    if geometry.end_excess:
-        return convolve(x, weight, bias, geometry)
-    return torch.convolution(x, weight, bias, *geometry[:-1])
+    return NotImplemented if geometry is None else forward(x, weight, bias, geometry)
 
 
 OVERRIDES = (Override("_convolution_mode", "convolution", _convolution_mode, COMPOSITE_KEYS),)

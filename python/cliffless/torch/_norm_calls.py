@@ -12,7 +12,9 @@ from cliffless._conv_problem import Shape, spell
 from cliffless._native import NormKind, NormPass, NormPlan, NormProblem, NormStrides
 from cliffless.torch import _norm_layouts
 from cliffless.torch._calls import EXECUTOR, Call
-from cliffless.torch._dispatch import Declined, degenerate, require_float32, stock_kernel
+from cliffless.torch._dispatch import Declined, degenerate, require_float32
+from cliffless.torch._internals import empty
+from cliffless.torch._registry import stock_kernel
 
 Vector = Tensor | None
 Outputs = tuple[Tensor, Tensor, Tensor]  # The output, the mean and the inverse deviation.
@@ -24,9 +26,6 @@ ForwardOperands = tuple[Tensor, Vector, Vector, Vector, Vector]
 BackwardOperands = tuple[Tensor, Tensor, Vector, Vector, Vector, Vector, Vector]
 
 _MAX_RANK = 5
-
-# Inductor's allocator. It skips the dispatcher, which would cost as much as a small layer does.
-_empty: Callable[[Shape, Shape, torch.dtype], Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 class Settings(NamedTuple):
@@ -114,8 +113,8 @@ class Forward(_NormCall):
 
     def run(self, operands: ForwardOperands) -> Outputs:
         x, weight, bias, running_mean, running_variance = operands
-        output = _empty(*self._output)
-        mean, inverse_deviation = _empty(*self._statistics), _empty(*self._statistics)
+        output = empty(*self._output)
+        mean, inverse_deviation = empty(*self._statistics), empty(*self._statistics)
         self._plan.forward(
             x.data_ptr(),
             0 if weight is None else weight.data_ptr(),
@@ -180,9 +179,9 @@ class Backward(_NormCall):
     def run(self, operands: BackwardOperands) -> Gradients:
         wants_input, wants_weight, wants_bias = self._wanted
         gradients = (
-            _empty(*self._input) if wants_input else None,
-            _empty(*self._vector) if wants_weight else None,
-            _empty(*self._vector) if wants_bias else None,
+            empty(*self._input) if wants_input else None,
+            empty(*self._vector) if wants_weight else None,
+            empty(*self._vector) if wants_bias else None,
         )
         self._plan.backward(*[0 if t is None else t.data_ptr() for t in operands + gradients])
         return gradients

@@ -1,7 +1,8 @@
 """Instance norm as a group norm with a group per channel.
 
-PyTorch makes it from a batch norm, at the price of copies: of an input that is not contiguous, and
-of the gradient of an activation that works in place on the result, which is a view.
+PyTorch makes it from a batch norm, at the price of copies: of the gradient of an activation that
+works in place on the result, which is a view, and even in inference of an input that is not
+contiguous.
 """
 
 from typing import Any
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from cliffless._native import NormKind
 from cliffless.torch._calls import EXECUTOR, CallCache, execute
-from cliffless.torch._dispatch import Declined, are_plain, hidden_from_dynamo, will_be_used
+from cliffless.torch._dispatch import Declined, are_plain, hidden_from_dynamo, needs_graph
+from cliffless.torch._internals import quick_apply, will_be_used
 from cliffless.torch._norm_calls import (
     Backward,
     Forward,
@@ -22,6 +24,7 @@ from cliffless.torch._norm_calls import (
     instance_backward_by,
     layouts,
 )
+from cliffless.torch._registry import is_on
 
 _threads = EXECUTOR.threads
 
@@ -44,6 +47,9 @@ def instance_norm(
     is_tracked = running_mean is not None or running_variance is not None
     if is_tracked or not use_input_statistics or not are_plain(x, weight, bias) or x.dim() < 3:
         return NotImplemented
+    is_recorded = needs_graph(x, weight, bias)
+    if is_recorded:  # PyTorch saves these copies, so a script may overwrite the originals.
+        x, weight = x.contiguous(), None if weight is None else weight.clone()
     operands = x, weight, bias, None, None
     key = (*layouts(operands), epsilon, _threads())
     call = _forward_calls.get(key)
@@ -52,8 +58,8 @@ def instance_norm(
             call = _forward_calls.keep(key, Forward(operands, _settings(x, epsilon)))
         except Declined:
             return NotImplemented
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(x, weight, bias):
-        return _InstanceNorm.apply(call, epsilon, x, weight, bias)
+    if is_recorded:
+        return _apply(call, epsilon, x, weight, bias)
     return execute(call, operands)[0]
 
 
@@ -82,7 +88,7 @@ class _InstanceNorm(torch.autograd.Function):
         nodes = (node for node, _ in context.next_functions)
         # Only tensors have nodes, and a missing weight or bias is none.
         wanted = [will_be_used(next(nodes)) if has else False for has in context.has_inputs]
-        if torch.is_grad_enabled() or not are_plain(grad, x, weight):
+        if torch.is_grad_enabled() or not (is_on("norm") and are_plain(grad, x, weight)):
             # Through the dispatcher, for double backward and for transforms.
             kernel = torch.ops.aten.native_batch_norm_backward
             return None, None, *instance_backward_by(kernel, operands, context.epsilon, wanted)
@@ -91,3 +97,6 @@ class _InstanceNorm(torch.autograd.Function):
         if call is None:
             call = _backward_calls.keep(key, Backward(operands, _settings(x, 0.0), wanted))
         return None, None, *execute(call, operands)
+
+
+_apply = quick_apply(_InstanceNorm)

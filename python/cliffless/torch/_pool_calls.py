@@ -1,6 +1,5 @@
 """Plans PyTorch's pooling, forward and backward, and runs it on its tensors."""
 
-import enum
 import functools
 import math
 from collections.abc import Callable
@@ -11,34 +10,27 @@ from torch import Tensor
 
 from cliffless._native import PoolPass, PoolPlan, PoolStrides
 from cliffless.torch._calls import EXECUTOR, Call, CallCache
-from cliffless.torch._dispatch import degenerate, require_float32, stock_kernel
+from cliffless.torch._dispatch import degenerate, require_float32
+from cliffless.torch._internals import empty
 from cliffless.torch._pool_layer import Layer, Pooling, PoolingFields
-
-
-class Indices(enum.IntEnum):
-    """What max pooling writes beside its output."""
-
-    NONE = 0
-    PRIVATE = 1  # For our backward pass alone, and so short wherever that is enough.
-    FULL = 2
-
+from cliffless.torch._registry import stock_kernel
 
 _threads = EXECUTOR.threads
 _forward_calls: CallCache["Forward"] = CallCache()
 _backward_calls: CallCache["Backward"] = CallCache()
 
 
-def forward_call(x: Tensor, pooling: PoolingFields, indices: Indices) -> "Forward":
-    key = x.shape, x.stride(), x.dtype, pooling, indices, _threads()
+def forward_call(x: Tensor, pooling: PoolingFields, has_indices: bool) -> "Forward":
+    key = x.shape, x.stride(), x.dtype, pooling, has_indices, _threads()
     call = _forward_calls.get(key)
     if call is None:
         require_float32(x)
-        call = _forward_calls.keep(key, Forward(Layer(Pooling(*pooling), x), x, indices))
+        call = _forward_calls.keep(key, Forward(Layer(Pooling(*pooling), x), x, has_indices))
     return call
 
 
 def backward_call(layer: Layer, grad: Tensor, indices: Tensor | None) -> "Backward":
-    described = None if indices is None else (indices.shape, indices.stride(), indices.dtype)
+    described = None if indices is None else (indices.shape, indices.stride())
     key = layer, grad.shape, grad.stride(), grad.dtype, described, _threads()
     call = _backward_calls.get(key)
     if call is None:
@@ -54,10 +46,10 @@ def stock_names(operator: str, rank: int) -> tuple[str, str]:
 
 
 class _PoolCall(Call):
-    def __init__(self, layer: Layer, pool_pass: PoolPass, strides: Any, is_short: bool) -> None:
+    def __init__(self, layer: Layer, pool_pass: PoolPass, strides: Any) -> None:
         self.pooled = layer
         batched = PoolStrides(*map(layer.batched, strides))
-        self._plan = PoolPlan(layer.problem, pool_pass, batched, is_short, EXECUTOR)
+        self._plan = PoolPlan(layer.problem, pool_pass, batched, False, EXECUTOR)
 
     def layer(self) -> str:
         return str(self.pooled)
@@ -73,29 +65,28 @@ class _PoolCall(Call):
 class Forward(_PoolCall):
     direction = "forward"
 
-    def __init__(self, layer: Layer, x: Tensor, indices: Indices) -> None:
+    def __init__(self, layer: Layer, x: Tensor, has_indices: bool) -> None:
         self.operator = layer.pooling.operator
-        self.results = ("output", "indices") if indices else ("output",)
+        self.results = ("output", "indices") if has_indices else ("output",)
         self._shape, self._strides = layer.output_shape, layer.output_strides()
-        self._is_short = indices is Indices.PRIVATE and layer.problem.allows_short_indices
-        self._index_type = (torch.int16 if self._is_short else torch.int64) if indices else None
-        strides = x.stride(), self._strides, self._strides if indices else ()
-        super().__init__(layer, PoolPass.forward, strides, self._is_short)
+        self._has_indices = has_indices
+        strides = x.stride(), self._strides, self._strides if has_indices else ()
+        super().__init__(layer, PoolPass.forward, strides)
 
     def run(self, operands: tuple[Tensor]) -> Tensor | tuple[Tensor, Tensor]:
         (x,) = operands
-        output = x.new_empty_strided(self._shape, self._strides)
-        if self._index_type is None:
+        output = empty(self._shape, self._strides, torch.float32)
+        if not self._has_indices:
             self._plan.forward(x.data_ptr(), output.data_ptr(), 0)
             return output
-        indices = x.new_empty_strided(self._shape, self._strides, dtype=self._index_type)
+        indices = empty(self._shape, self._strides, torch.int64)
         self._plan.forward(x.data_ptr(), output.data_ptr(), indices.data_ptr())
         return output, indices
 
     def run_stock(self, operands: tuple[Tensor]) -> Any:
         results: Any = self.prepare_stock(operands)()
-        if self._index_type is not None:  # As real numbers, whose distance can be measured.
-            return results[0], results[1].to(self._index_type).double()
+        if self._has_indices:  # As real numbers, whose distance can be measured.
+            return results[0], results[1].double()
         return results[0] if isinstance(results, tuple) else results
 
     def prepare_stock(self, operands: tuple[Tensor]) -> Callable[[], object]:
@@ -117,12 +108,11 @@ class Backward(_PoolCall):
         self.operator = f"{layer.pooling.operator}_backward"
         self._shape, self._strides = layer.input_shape, layer.grad_input_strides()
         strides = self._strides, grad.stride(), () if indices is None else indices.stride()
-        is_short = indices is not None and indices.dtype is torch.int16
-        super().__init__(layer, PoolPass.grad_input, strides, is_short)
+        super().__init__(layer, PoolPass.grad_input, strides)
 
     def run(self, operands: tuple[Tensor, Tensor | None]) -> Tensor:
         grad, indices = operands
-        grad_input = grad.new_empty_strided(self._shape, self._strides)
+        grad_input = empty(self._shape, self._strides, torch.float32)
         index_address = 0 if indices is None else indices.data_ptr()
         self._plan.grad_input(grad.data_ptr(), index_address, grad_input.data_ptr())
         return grad_input
@@ -134,22 +124,19 @@ class Backward(_PoolCall):
         grad, indices = operands
         pooling = self.pooled.pooling
         if self.pooled.is_mean:
-            return functools.partial(differentiable_backward, self.pooled, grad, None)
+            return functools.partial(mean_backward, self.pooled, grad)
         arguments = [grad, grad.new_empty_strided(self._shape, self._strides)]
         if not pooling.is_adaptive:
             arguments += pooling.stock_arguments()
         if indices is not None:
-            arguments.append(self.pooled.full_indices(indices))
+            arguments.append(indices)
         _, name = stock_names(pooling.operator, pooling.rank)
         return functools.partial(stock_kernel(name), *arguments)
 
 
-def differentiable_backward(layer: Layer, grad: Tensor, indices: Tensor | None) -> Tensor:
-    """The gradient of a mean or of max pooling, by operators that PyTorch can differentiate."""
-    shape, rank = layer.input_shape, layer.pooling.rank
-    positions = math.prod(shape[-rank:])
-    if indices is None:
-        return grad.expand(shape) / positions
-    planes = grad.new_zeros((*shape[:-rank], positions))
-    winners = layer.full_indices(indices).flatten(-rank)
-    return planes.scatter_add(-1, winners, grad.reshape(winners.shape)).view(shape)
+def mean_backward(layer: Layer, grad: Tensor) -> Tensor:
+    """The gradient of global average pooling, by PyTorch's own operators."""
+    shape = layer.input_shape
+    if layer.is_channels_last:
+        grad = grad.contiguous()
+    return grad.expand(shape) / math.prod(shape[-layer.pooling.rank :])

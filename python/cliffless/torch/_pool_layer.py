@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from cliffless._conv_problem import Shape, dense_strides
 from cliffless._native import PoolAxis, PoolKind, PoolProblem
 from cliffless.torch._dispatch import degenerate
+from cliffless.torch._internals import suggest_memory_format
 
 # The fields of Pooling. The hot path passes a bare tuple, which is quicker to make.
 PoolingFields = tuple[Any, ...]
@@ -59,16 +59,16 @@ class Layer:
             self.output_shape: Shape = self.problem.output_shape[0 if self._is_batched else 1 :]
         except (ValueError, TypeError) as error:  # A TypeError is an integer beyond 64 bits.
             raise degenerate(str(error)) from None
-        # PyTorch takes a mean in this case, whose gradient is always contiguous.
+        # PyTorch takes a mean in this case, whose gradient is contiguous.
         self.is_mean = pooling.operator == "adaptive_avg_pool" and set(pooling.size) == {1}
         is_permuted = suggest_memory_format(x) != torch.contiguous_format
         if is_permuted and not self._is_batched and pooling.operator == "max_pool":
             raise degenerate()  # PyTorch rejects such a volume.
-        self._is_channels_last = is_permuted and self._is_batched
+        self.is_channels_last = is_permuted and self._is_batched
         self._keeps_layout = pooling.rank == 2 or pooling.operator == "max_pool" or self.is_mean
 
     def __str__(self) -> str:
-        return f"{self.problem}{', channels-last' if self._is_channels_last else ''}"
+        return f"{self.problem}{', channels-last' if self.is_channels_last else ''}"
 
     def taps(self) -> int:
         """Of a window. Adaptive ones vary, and this is about their usual size."""
@@ -78,28 +78,14 @@ class Layer:
         return math.prod(math.ceil(size / count) for size, count in sizes)
 
     def output_strides(self) -> Shape:
-        return dense_strides(self.output_shape, self._is_channels_last and self._keeps_layout)
+        return dense_strides(self.output_shape, self.is_channels_last and self._keeps_layout)
 
     def grad_input_strides(self) -> Shape:
         keeps_layout = self._keeps_layout and not self.is_mean
-        return dense_strides(self.input_shape, self._is_channels_last and keeps_layout)
+        return dense_strides(self.input_shape, self.is_channels_last and keeps_layout)
 
     def batched(self, strides: Shape) -> Shape:
         return strides if self._is_batched or not strides else (0, *strides)
-
-    def full_indices(self, indices: Tensor) -> Tensor:
-        """Restores what short indices leave out, from the first position of each window."""
-        if indices.dtype is torch.int64:
-            return indices
-        rank = self.pooling.rank
-        sizes = zip(self.input_shape[-rank:], self.output_shape[-rank:], strict=True)
-        first = torch.zeros((), dtype=torch.int64, device="cpu")
-        for (size, count), (_, stride, dilation, pad) in zip(
-            sizes, _windows(self.pooling), strict=True
-        ):
-            origins = torch.arange(count, device="cpu") * stride - pad
-            first = first.unsqueeze(-1) * size + origins.where(origins >= 0, origins % dilation)
-        return first + ((indices - first) & 0xFFFF)
 
 
 def _per_axis(name: str, values: Sequence[int], rank: int) -> Sequence[int]:

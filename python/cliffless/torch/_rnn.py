@@ -1,6 +1,5 @@
 """Recurrent layers with their gradients. `recur` is the one entry point for integrations."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,8 +7,10 @@ from torch import Tensor
 
 from cliffless.torch import _rnn_calls, _rnn_plain, _stats
 from cliffless.torch._calls import Operands
-from cliffless.torch._dispatch import Declined, hidden_from_dynamo, require_plain, will_be_used
+from cliffless.torch._dispatch import Declined, hidden_from_dynamo, needs_graph, require_plain
+from cliffless.torch._internals import quick_apply, will_be_used
 from cliffless.torch._rnn_problem import Inputs, Outputs, Settings, flatten, unflatten
+from cliffless.torch._rnn_saving import safe_to_save
 
 
 @hidden_from_dynamo
@@ -26,19 +27,10 @@ def recur(settings: Settings, inputs: Inputs) -> Outputs:
 def recur_fused(settings: Settings, operands: Operands) -> Outputs:
     """As `recur`, on flattened inputs, but raises Declined for what our kernels cannot take."""
     require_plain(operands)
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*operands):
-        sequence, *rest = operands
-        if sequence is not None and _may_be_overwritten(settings, sequence, rest[2]):
-            sequence = sequence.clone()
-        return _apply(settings, sequence, *rest)
-    return _rnn_calls.forward(settings, operands, False)[0]
-
-
-def _may_be_overwritten(settings: Settings, sequence: Tensor, input_weight: Tensor | None) -> bool:
-    """Where PyTorch saves a copy of the input, or nothing, `x += rnn(x)[0]` is a valid script."""
-    is_frozen = input_weight is not None and not input_weight.requires_grad
-    is_transposed = settings.batch_first and sequence.dim() == 3 and min(sequence.shape[:2]) > 1
-    return is_frozen or is_transposed or not sequence.is_contiguous()
+    if not needs_graph(*operands):
+        return _rnn_calls.forward(settings, operands, False)[0]
+    outputs: Outputs = _apply(settings, *safe_to_save(settings, operands))
+    return outputs
 
 
 class _Recurrence(torch.autograd.Function):
@@ -65,8 +57,7 @@ class _Recurrence(torch.autograd.Function):
         return None, *gradients, *[None] * (len(operands) - 1 - len(gradients))
 
 
-# Function.apply adds only what torch.func needs, and takes longer than a small layer's kernels.
-_apply: Callable[..., Outputs] = super(torch.autograd.Function, _Recurrence).apply
+_apply = quick_apply(_Recurrence)
 
 
 def _gradients(
@@ -81,7 +72,7 @@ def _gradients(
     except Declined as declined:
         _stats.decline(f"{settings.operator}_backward", declined.reason)
 
-    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # Views keep apart the operands that are one tensor, or that were computed from each other.
         leaves = tuple(None if t is None else t.view_as(t) for t in operands[: len(wanted)])
         outputs = _rnn_plain.run(settings, unflatten(settings, leaves + operands[len(wanted) :]))

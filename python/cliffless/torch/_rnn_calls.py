@@ -13,6 +13,7 @@ from cliffless._native import RnnCell, RnnDirection, RnnMaskedOutput, RnnPlan, R
 from cliffless.torch import _rnn_stock
 from cliffless.torch._calls import EXECUTOR, Call, CallCache, Operands, execute
 from cliffless.torch._dispatch import degenerate, require_float32
+from cliffless.torch._internals import empty
 from cliffless.torch._rnn_problem import (
     FIRST_WEIGHT,
     Inputs,
@@ -39,8 +40,7 @@ def forward(settings: Settings, operands: Operands, saves: bool) -> tuple[Output
     call = _forward_calls.get(key)
     if call is None:
         call = _forward_calls.keep(key, _Forward(settings, operands, saves))
-    sequence: Any = operands[0]
-    saved = sequence.new_empty(call.saved_floats) if saves else None
+    saved = empty((call.saved_floats,), (1,), torch.float32) if saves else None
     return execute(call, (*operands, saved)), saved
 
 
@@ -133,8 +133,7 @@ class _RnnCall(Call):
             raise RuntimeError(str(error)) from None
 
     def _launch(self, method: Callable[[list[int]], None], operands: Any) -> Operands:
-        allocate = operands[0].new_empty_strided
-        results = [layout and allocate(*layout) for layout in self._fresh]
+        results = [layout and empty(*layout, torch.float32) for layout in self._fresh]
         tensors: list[Any] = [*operands, *results]
         for slot in self._copied:
             tensors[slot] = tensors[slot].contiguous()
@@ -204,9 +203,10 @@ class _Backward(_RnnCall):
         ]
         self.results = tuple(f"grad_{name}" for name in ("input", "hidden", "cell", *weights))
         self._wanted = wanted
-        # Each follows the order of its operand's axes, or PyTorch would copy it into `grad`.
         fresh = [
-            _dense(shape, swapped=_is_swapped(slot, shape, strides)) if is_wanted else None
+            _dense(shape, swapped=_is_swapped(settings, slot, shape, strides))
+            if is_wanted
+            else None
             for slot, ((shape, strides), is_wanted) in enumerate(
                 zip(self._layouts, wanted, strict=False)
             )
@@ -268,10 +268,11 @@ def _features(inputs: Inputs) -> list[str]:
     return [name for name, found in masks.items() if any(mask is not None for mask in found)]
 
 
-def _is_swapped(slot: int, shape: Shape, strides: Shape) -> bool:
-    """Whether this is a transposed weight matrix, or an unpacked sequence with axis 1 outermost."""
-    rank = 3 if slot < FIRST_WEIGHT else 2
-    return len(shape) == rank and min(shape[:2]) > 1 and strides[0] < strides[1]
+def _is_swapped(settings: Settings, slot: int, shape: Shape, strides: Shape) -> bool:
+    """As in PyTorch, a sequence's gradient lies step after step, and a matrix's as the matrix."""
+    if slot < FIRST_WEIGHT:
+        return slot == 0 and settings.batch_first
+    return len(shape) == 2 and min(shape) > 1 and strides[0] < strides[1]
 
 
 def _swap_leading_axes(layout: _Layout) -> _Layout:
@@ -282,4 +283,4 @@ def _swap_leading_axes(layout: _Layout) -> _Layout:
 def _dense(shape: Shape, swapped: bool = False) -> _Layout:
     if swapped:
         return _swap_leading_axes(_dense(shape[1::-1] + shape[2:]))
-    return shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

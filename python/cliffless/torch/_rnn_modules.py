@@ -11,10 +11,10 @@ from cliffless.torch import _stats
 from cliffless.torch._dispatch import (
     Declined,
     hidden_from_dynamo,
-    is_installed,
     require_float32,
     require_plain,
 )
+from cliffless.torch._registry import is_on
 from cliffless.torch._rnn import recur
 from cliffless.torch._rnn_dropout import draw, draw_between_layers
 from cliffless.torch._rnn_operators import group_weights
@@ -102,7 +102,7 @@ class _WithDropout(nn.RNNBase):
             require_plain(tensors := (sequence, *states, *self._flat_weights))
             require_float32(*tensors)
         except Declined as declined:
-            if not (sequence.is_cpu and is_installed(f"{self._cell}.input")):  # Or it counts there.
+            if not (sequence.is_cpu and is_on("recurrent")):  # Or it counts there.
                 _stats.decline(self._cell, declined.reason)
             return True
         return False

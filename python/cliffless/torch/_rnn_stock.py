@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from cliffless.torch import _rnn_plain
-from cliffless.torch._dispatch import stock_kernel
+from cliffless.torch._registry import stock_kernel
 from cliffless.torch._rnn_problem import Inputs, Outputs, Settings, measure
 
 

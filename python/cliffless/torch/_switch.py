@@ -3,15 +3,16 @@
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from cliffless import _native
 from cliffless.torch import (
     _conv_calls,
     _conv_operators,
     _conv_same,
-    _dispatch,
     _norm_operators,
     _pool_operators,
+    _registry,
     _rnn_operators,
 )
 
@@ -24,57 +25,69 @@ _FAMILIES = {
     "dropout": (),  # Always PyTorch's, whose masks a seed must give.
 }
 
-_lock = threading.Lock()
+
+class _Choice(NamedTuple):
+    families: frozenset[str] = frozenset()
+    algorithm: str = "auto"
+
+
+_lock = threading.RLock()  # A signal handler may switch in the midst of a switch.
+# The choice of the process, and then that of each open block. The last is in force. Blocks of
+# several threads may end in any order, so each takes its own away.
+_choices: dict[object, _Choice] = {None: _Choice()}
 _active: frozenset[str] = frozenset()
 
 
 def enable(exclude: Iterable[str] = (), *, algorithm: str = "auto") -> None:
-    """Runs every model in the process on cliffless, but for the families named in `exclude`."""
-    _activate(_families_without(exclude), _checked(algorithm))
+    """Runs every model in the process on cliffless, but for the families named in `exclude`.
+
+    With `algorithm="direct"`, no convolution uses Winograd's method.
+    """
+    _replace(_choose(exclude, algorithm))
 
 
 def disable() -> None:
     """Gives every operator back to PyTorch."""
-    _activate(frozenset(), "auto")
+    _replace(_Choice())
 
 
 @contextlib.contextmanager
 def enabled(exclude: Iterable[str] = (), *, algorithm: str = "auto") -> Iterator[None]:
     """Acts as `enable`, for every thread, until the block ends."""
-    previous = _activate(_families_without(exclude), _checked(algorithm))
+    block, choice = object(), _choose(exclude, algorithm)
     try:
+        with _lock:
+            _choices[block] = choice
+            _enforce()
         yield
     finally:
-        _activate(*previous)
+        with _lock:
+            _choices.pop(block, None)
+            _enforce()
 
 
-def _families_without(exclude: Iterable[str]) -> frozenset[str]:
+def _choose(exclude: Iterable[str], algorithm: str) -> _Choice:
     excluded = {exclude} if isinstance(exclude, str) else set(exclude)
     if unknown := excluded - _FAMILIES.keys():
         raise ValueError(
             f"cannot exclude {', '.join(sorted(map(repr, unknown)))}: "
             f"the choices are {', '.join(map(repr, _FAMILIES))}"
         )
-    return frozenset(_FAMILIES.keys() - excluded)
+    algorithms = [each.name for each in _native.ConvAlgorithm]
+    if algorithm not in algorithms:
+        choices = " or ".join(map(repr, algorithms))
+        raise ValueError(f"algorithm is {algorithm!r}, but must be {choices}")
+    _native.instruction_set()  # Reports a bad CLIFFLESS_* variable here, not inside a model.
+    return _Choice(frozenset(_FAMILIES.keys() - excluded), algorithm)
 
 
-def _checked(algorithm: str) -> str:
-    choices = [choice.name for choice in _native.ConvAlgorithm]
-    if algorithm not in choices:
-        raise ValueError(
-            f"algorithm is {algorithm!r}, but must be {' or '.join(map(repr, choices))}"
-        )
-    return algorithm
-
-
-def _activate(families: frozenset[str], algorithm: str) -> tuple[frozenset[str], str]:
-    """Returns what was in force before."""
-    global _active
-    if families:
-        _native.instruction_set()  # Reports a bad CLIFFLESS_* variable here, not inside a model.
+def _replace(choice: _Choice) -> None:
     with _lock:
-        previous = _active, _conv_calls.algorithm
-        _active, _conv_calls.algorithm = families, algorithm
-        if families != previous[0]:
-            _dispatch.install([override for name in families for override in _FAMILIES[name]])
-    return previous
+        _choices[next(reversed(_choices))] = choice
+        _enforce()
+
+
+def _enforce() -> None:
+    global _active
+    _active, _conv_calls.algorithm = next(reversed(_choices.values()))
+    _registry.turn_on_only({family: _FAMILIES[family] for family in _active})

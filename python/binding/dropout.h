@@ -1,9 +1,0 @@
-#pragma once
-
-#include <nanobind/nanobind.h>
-
-namespace cliffless::binding {
-
-void bind_dropout(nanobind::module_& module);
-
-}  // namespace cliffless::binding
