@@ -9,7 +9,7 @@ import time
 
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import nn
 
 import cliffless.torch

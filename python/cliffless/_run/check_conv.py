@@ -11,7 +11,9 @@ from torch import Tensor
 from cliffless._run.fields import BiasGradient, Correlation, Pass, WeightGradient
 from cliffless._run.summary import Strays
 from cliffless.torch._calls import Operands
-from cliffless.torch._conv_calls import _ConvCall as ConvCall
+from cliffless.torch._conv_calls import _ConvCall
+
+ConvCall = _ConvCall
 
 
 class ConvCheck:

@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check",
         action="store_true",
-        help="compare each layer's results with PyTorch's on some of its calls, and fail on a mismatch",
+        help="compare some calls of each layer with PyTorch's, and fail on a mismatch",
     )
     add_report_flag(parser)
     trace.add_flag(parser)

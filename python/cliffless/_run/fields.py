@@ -81,7 +81,7 @@ class Correlation:
 
     def exact(self) -> Tensor:
         source, filters = self._source.double(), self._filters.double()
-        sums = source.new_zeros((len(source), *filters.shape[:2], *self._shape[2:]))
+        sums: Tensor = source.new_zeros((len(source), *filters.shape[:2], *self._shape[2:]))
         for tap, seen, target in self._links:
             sums[target] += torch.einsum("goc,ngc...->ngo...", filters[tap], source[seen])
         return (sums + self._bias).flatten(1, 2)
@@ -115,7 +115,7 @@ class WeightGradient:
 
     def exact(self) -> Tensor:
         wide, narrow = self._wide.double(), self._narrow.double()
-        sums = wide.new_zeros(self._grouped_shape)
+        sums: Tensor = wide.new_zeros(self._grouped_shape)
         for tap, seen, target in self._links:
             sums[tap] = torch.einsum("ngo...,ngc...->goc", narrow[target], wide[seen])
         return sums.flatten(0, 1)
