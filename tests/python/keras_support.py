@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 
 import pytest
 import torch
@@ -16,8 +17,10 @@ keras = pytest.importorskip("keras")
 @contextlib.contextmanager
 def on_cliffless():
     """Yields what the block added to stats()."""
-    cliffless.keras.enable()
     try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")  # Every patch must fit the Keras under test.
+            cliffless.keras.enable()
         with counting() as calls:
             yield calls
     finally:
@@ -54,8 +57,19 @@ def compare(make, *tensors, **options):
     return calls
 
 
+def memory_order(tensor):
+    """Decides which element gets which of a dropout's draws."""
+    strides = torch.empty_like(tensor).stride()
+    return [stride for size, stride in zip(tensor.shape, strides, strict=True) if size > 1]
+
+
 def operators_of(work):
     """The names of the ATen operators that the work calls."""
     with torch.autograd.profiler.profile(use_kineto=False) as profile:
         work()
     return {event.name.removeprefix("aten::") for event in profile.function_events}
+
+
+def torch_nn():
+    """The module that holds the backend's convolutions."""
+    return getattr(keras.src.backend, "ops", keras.src.backend).nn

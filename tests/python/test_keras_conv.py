@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import pytest
@@ -5,7 +6,7 @@ import torch
 
 from cliffless._run import check
 from cliffless.torch import _calls
-from keras_support import compare, keras, observe, on_cliffless, operators_of
+from keras_support import compare, keras, memory_order, observe, on_cliffless, operators_of
 from support import BACKWARD, FORWARD, assert_all_accurate
 
 layers = keras.layers
@@ -32,6 +33,8 @@ LAYERS = [
     if hasattr(layers, name.format(rank))
 ]
 
+PASSES = {"copy_", "constant_pad_nd", "add"}  # What Keras spends on layout, padding and bias.
+
 
 def sample(rank, data_format="channels_last"):
     sizes = (6, 7, 4)[:rank]
@@ -43,9 +46,18 @@ def assert_all_ours(calls):
     assert calls["declined"] == {}
 
 
+def assert_patch_runs(make, x):
+    """A call that the patch hands back counts as ours too, but it passes PyTorch's operator."""
+    layer = make()
+    with on_cliffless():
+        layer(x)
+        operators = operators_of(lambda: layer(x))
+    assert not operators & {"_convolution", "constant_pad_nd"}
+
+
 @pytest.mark.parametrize("data_format", FORMATS)
 @pytest.mark.parametrize(("name", "options", "rank"), LAYERS)
-def test_layers_match_keras_and_copy_nothing(name, options, rank, data_format):
+def test_layers_match_keras_and_add_no_pass(name, options, rank, data_format):
     def make():
         return getattr(layers, name)(**options, data_format=data_format)
 
@@ -53,24 +65,33 @@ def test_layers_match_keras_and_copy_nothing(name, options, rank, data_format):
     assert_all_ours(compare(make, x))
 
     layer = make()
+    expected = layer(x.requires_grad_())
     with on_cliffless():
-        output = layer(x.requires_grad_())
-        grad = torch.randn(output.shape)
-        operators = operators_of(lambda: layer(x).backward(grad))
-    assert not operators & {"copy_", "constant_pad_nd", "add"}
-    assert output.is_contiguous()
+        output = layer(x)
+        assert memory_order(output) == memory_order(expected)
+        leaves = [x, *(weight.value for weight in layer.trainable_weights)]
+        passes = operators_of(lambda: torch.autograd.grad(output, leaves, output)) & PASSES
+        assert passes <= ({"copy_"} if 1 in output.shape else set())  # For a unit axis's stride.
+        with torch.no_grad():
+            layer(x)  # The first call of a shape asks Keras about it.
+            assert not operators_of(lambda: layer(x)) & PASSES
 
 
 def test_every_crop_of_a_transposed_convolution():
     x = torch.randn(2, 5, 3)
     grid = itertools.product((1, 2, 3, 4), (1, 2, 3), ("valid", "same"), (None, 0, 1, 2), (1, 2))
+    cropped_by_keras = 0
     for taps, stride, padding, extension, dilation in grid:
         if (extension or 0) >= stride:
             continue
         arguments = x, torch.randn(taps, 2, 3), stride, padding, extension, None, dilation
         expected = keras.ops.conv_transpose(*arguments)
-        with on_cliffless():
+        with on_cliffless() as calls:
             assert_all_accurate([keras.ops.conv_transpose(*arguments)], [expected])
+            operators = operators_of(functools.partial(keras.ops.conv_transpose, *arguments))
+        assert calls == {"ran": {FORWARD: 2}, "declined": {}}
+        cropped_by_keras += "_convolution" in operators
+    assert cropped_by_keras == 0
 
 
 def test_functions_take_arrays_and_lists():
@@ -86,8 +107,8 @@ def test_functions_take_arrays_and_lists():
 
     expected = work()
     with on_cliffless():
-        assert "constant_pad_nd" not in operators_of(work)
         assert_all_accurate(work(), expected)
+        assert not operators_of(work) & {"_convolution", "constant_pad_nd"}
 
 
 UNEVEN = [
@@ -102,7 +123,8 @@ def test_gradient_penalty(make):
     def penalty(layer, x):
         return torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
 
-    compare(make, sample(1), call=penalty)
+    assert_all_ours(compare(make, sample(1), call=penalty))
+    assert_patch_runs(make, sample(1))
 
 
 @pytest.mark.parametrize("make", UNEVEN)
@@ -114,6 +136,7 @@ def test_check_flag_compares_with_the_same_padding(make, monkeypatch):
         errors.extend(check.errors(call, operands, results).values())
         return results
 
+    assert_patch_runs(make, sample(1))
     monkeypatch.setattr(_calls, "observer", checked)
     with on_cliffless():
         observe(make, sample(1))
@@ -127,16 +150,18 @@ def test_subclass_keeps_its_own_convolution():
             return super().convolution_op(inputs, kernel - keras.ops.mean(kernel))
 
     assert_all_ours(compare(lambda: Centred(3, 2, padding="same"), sample(2)))
+    assert_patch_runs(lambda: Centred(3, 2, padding="same"), sample(2))
 
 
 def test_low_rank_adapters_are_applied():
     assert_all_ours(compare(lambda: layers.Conv2D(3, 2, lora_rank=2), sample(2)))
+    assert_patch_runs(lambda: layers.Conv2D(3, 2, lora_rank=2), sample(2))
 
 
 def test_another_dtype_is_counted_once():
-    calls = compare(lambda: layers.Conv2D(3, 2, dtype="float64"), sample(2).double())
+    calls = compare(lambda: layers.Conv2D(3, 2, dtype="bfloat16"), sample(2))
     assert calls["ran"] == {}
-    assert calls["declined"][f"{FORWARD}: dtype is float64"] == 2
+    assert calls["declined"][f"{FORWARD}: dtype is bfloat16"] == 2
 
 
 def test_wrong_channels_raise_the_error_of_keras():

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 
@@ -34,10 +36,20 @@ def test_outputs_gradients_and_moving_statistics_match_keras(shape, options, tra
         assert call(make(), x).is_contiguous()
 
 
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_the_output_is_stored_as_the_input_is(order):
+    x = torch.randn(3, 4, 5).permute(order)
+    calls = compare(BatchNormalization, x)
+    assert calls == {"ran": {"batch_norm": 2, "batch_norm_backward": 1}, "declined": {}}
+    with on_cliffless():
+        assert BatchNormalization()(x).stride() == x.stride()
+
+
 def test_a_tiny_variance_is_not_lost_beside_epsilon():
     layer, x = BatchNormalization(momentum=0.0), torch.randn(8, 3) * 1e-6
-    with on_cliffless():
+    with on_cliffless() as calls:
         layer(x, training=True)
+    assert calls == {"ran": {"batch_norm": 1}, "declined": {}}
     assert_accurate(layer.moving_variance.value, x.double().var(0, correction=0))
 
 
@@ -45,15 +57,17 @@ def test_training_between_an_evaluation_and_its_backward_pass():
     def call(layer, x):
         return layer(x, training=False), layer(x, training=True)
 
-    compare(lambda: BatchNormalization(momentum=0.5), torch.randn(6, 5), call=call)
+    calls = compare(lambda: BatchNormalization(momentum=0.5), torch.randn(6, 5), call=call)
+    assert calls == {"ran": {"batch_norm": 4, "batch_norm_backward": 2}, "declined": {}}
 
 
 def test_stateless_call_returns_the_statistics_and_leaves_the_variables():
     layer, x = BatchNormalization(momentum=0.5), torch.randn(6, 5)
     layer.build(x.shape)
     values = ([v.value for v in group] for group in (layer.weights[:2], layer.weights[2:]))
-    with on_cliffless():
+    with on_cliffless() as calls:
         _, (mean, _) = layer.stateless_call(*values, x, training=True)
+    assert calls == {"ran": {"batch_norm": 1}, "declined": {}}
     assert_accurate(mean, x.mean(0) / 2)
     assert not layer.moving_mean.value.any()
 

@@ -3,9 +3,7 @@ import functools
 import pytest
 import torch
 
-import cliffless.torch
-from keras_support import compare, keras, observe, on_cliffless
-from support import assert_all_accurate
+from keras_support import compare, keras, on_cliffless
 
 layers = keras.layers
 BATCH, STEPS, FEATURES, UNITS = 4, 5, 6, 7
@@ -114,7 +112,8 @@ def test_activity_regularisers_of_the_directions_are_kept():
     def make():
         return layers.Bidirectional(layers.GRU(UNITS, activity_regularizer="l2"))
 
-    compare(make, sequences(), call=lambda layer, x: [layer(x), *layer.losses])
+    calls = compare(make, sequences(), call=lambda layer, x: [layer(x), *layer.losses])
+    assert calls == {"ran": {"gru": 4, "gru_backward": 2}, "declined": {}}
 
 
 @pytest.mark.parametrize("wrap", [lambda layer: layer, layers.Bidirectional])
@@ -126,27 +125,21 @@ def test_stateful_layers_carry_their_states(kind, wrap):
 
 def test_stateful_layer_refuses_another_batch():
     layer = layers.Bidirectional(layers.LSTM(UNITS, stateful=True))
-    with on_cliffless():
+    with on_cliffless() as calls:
         layer(sequences())
         with pytest.raises(ValueError, match="batch size"):
             layer(sequences()[:2])
+    assert calls == {"ran": {"lstm": 1}, "declined": {}}
 
 
 def test_inference_drops_nothing_and_uses_up_the_same_random_numbers():
     def call(layer, x):
         return layer(x, training=False), layer(x, training=True)
 
-    compare(lambda: layers.Bidirectional(layers.LSTM(UNITS, **DROPS)), sequences(), call=call)
-
-
-def test_masks_stay_those_of_keras_while_dropout_is_ours():
-    def make():
-        return layers.Bidirectional(layers.LSTM(UNITS, **DROPS))
-
-    x = sequences()
-    expected = observe(make, x, steps=2)
-    with cliffless.torch.enabled(), on_cliffless():
-        assert_all_accurate(observe(make, x, steps=2), expected)
+    calls = compare(
+        lambda: layers.Bidirectional(layers.LSTM(UNITS, **DROPS)), sequences(), call=call
+    )
+    assert calls == {"ran": {"lstm": 4, "lstm_backward": 2}, "declined": {}}
 
 
 @pytest.mark.parametrize("wrap", [lambda layer: layer, layers.Bidirectional])

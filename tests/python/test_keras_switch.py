@@ -1,4 +1,5 @@
 import json
+import sys
 import warnings
 import zipfile
 
@@ -9,7 +10,7 @@ import torch
 import cliffless.keras
 import cliffless.torch
 from cliffless.keras import _switch
-from keras_support import keras, on_cliffless
+from keras_support import keras, on_cliffless, torch_nn
 from support import assert_all_accurate, counting
 
 layers = keras.layers
@@ -17,7 +18,7 @@ layers = keras.layers
 
 def attributes():
     owners = {base for kind in vars(layers).values() for base in getattr(kind, "__mro__", ())}
-    owners.add(keras.src.backend.nn)
+    owners.add(torch_nn())
     return {(owner, name): value for owner in owners for name, value in vars(owner).items()}
 
 
@@ -47,15 +48,9 @@ def test_the_choice_made_for_pytorch_is_kept():
         assert ran_by_torch()
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "value", "cause"),
-    [
-        (keras, "__version__", "3.150.0", "tested with Keras 3.15, and this is 3.150.0"),
-        (keras.backend, "backend", lambda: "jax", "the backend is jax; set KERAS_BACKEND=torch"),
-    ],
-)
-def test_an_obstacle_gets_one_message_and_no_change(owner, name, value, cause, monkeypatch):
-    monkeypatch.setattr(owner, name, value)
+def test_another_backend_gets_one_message_and_no_change(monkeypatch):
+    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
+    cause = "the backend is jax; set KERAS_BACKEND=torch"
     _switch._warn_once.cache_clear()
     before = attributes()
     with warnings.catch_warnings(record=True) as messages:
@@ -65,6 +60,12 @@ def test_an_obstacle_gets_one_message_and_no_change(owner, name, value, cause, m
     assert [cause in str(message.message) for message in messages] == [True]
     assert attributes() == before
     assert not ran_by_torch()
+
+
+def test_a_missing_keras_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras", None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install keras$"):
+        cliffless.keras.enable()
 
 
 def test_shape_inference_is_not_counted():

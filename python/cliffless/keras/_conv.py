@@ -3,75 +3,99 @@
 What falls back to Keras still reaches PyTorch's operator, which runs or counts it.
 """
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from keras.src.backend import standardize_data_format
-from keras.src.backend.common.backend_utils import compute_conv_transpose_output_crops_for_torch
-from keras.src.backend.torch import nn as keras_nn
-from keras.src.backend.torch.core import convert_to_tensor
-from keras.src.layers.convolutional.base_conv import BaseConv
-from keras.src.layers.convolutional.base_conv_transpose import BaseConvTranspose
-from keras.src.layers.convolutional.base_depthwise_conv import BaseDepthwiseConv
-from keras.src.layers.convolutional.base_separable_conv import BaseSeparableConv
-from keras.src.layers.convolutional.conv1d import Conv1D
-from keras.src.utils.argument_validation import standardize_tuple
+import keras
+import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape
+from cliffless.keras import _trials
+from cliffless.keras._conv_rehearsal import Habits, Options, is_rehearsing, per_axis, rehearse
+from cliffless.keras._internals import find
 from cliffless.keras._patch import Patch, decline, overrides
+from cliffless.keras._tensors import match_unit_axes, to_tensor
+from cliffless.torch._calls import CallCache
 from cliffless.torch._conv_autograd import convolve
 from cliffless.torch._conv_calls import Geometry
-from cliffless.torch._dispatch import Declined, are_plain
-
-_PerAxis = int | Shape
-
-
-class _Options(NamedTuple):
-    """As Keras gives them."""
-
-    channels_last: bool
-    strides: _PerAxis = 1
-    padding: str = "valid"
-    dilation: _PerAxis = 1
-    transposed: bool = False
-    output_padding: _PerAxis | None = None
+from cliffless.torch._dispatch import Declined, are_plain, needs_graph
+from cliffless.torch._internals import is_onednn_enabled
 
 
-def _convolve(x: Any, kernel: Any, bias: Any, options: _Options) -> Any:
+class _Recipe(NamedTuple):
+    geometry: Geometry
+    stores_channels_last: bool
+    habits: Habits
+
+
+_recipes: CallCache[Any] = CallCache()
+
+
+def _convolve(x: Any, kernel: Any, bias: Any, options: Options) -> Any:
     """Takes Keras's axes and returns them, or NotImplemented."""
     if not isinstance(x, Tensor):
         return NotImplemented
-    x, kernel = convert_to_tensor(x), convert_to_tensor(kernel)
-    bias = None if bias is None else convert_to_tensor(bias)
+    x, kernel, bias = to_tensor(x), to_tensor(kernel), to_tensor(bias)
     rank = x.dim() - 2
     if not (are_plain(x, kernel, bias) and 1 <= rank <= 3 and kernel.dim() == x.dim()):
         return NotImplemented
-    if options.channels_last:
-        x = x.movedim(-1, 1)
-    geometry = _geometry(x.shape[1:], kernel.shape, options)
-    if geometry is None:
+    recipe = _recipe(x, kernel, bias is not None, options)
+    if recipe is None:
         return NotImplemented
-    weight = kernel.permute(rank + 1, rank, *range(rank))
+    if needs_graph(x, kernel, bias):
+        # Autograd saves both, and what Keras would not have saved may be written to afterwards.
+        saves = x.requires_grad or kernel.requires_grad  # The bias's gradient needs neither.
+        x = x if saves and recipe.habits.saves_input else x.clone()
+        kernel = kernel if saves and recipe.habits.saves_kernel else kernel.clone()
+    channel_axis = -1 if options.data_format == "channels_last" else 1
+    x, weight = x.movedim(channel_axis, 1), kernel.permute(rank + 1, rank, *range(rank))
     try:
-        output = convolve(x, weight, bias, geometry, options.channels_last)
+        output = convolve(x, weight, bias, recipe.geometry, recipe.stores_channels_last)
     except Declined:
         return NotImplemented
-    return output.movedim(1, -1) if options.channels_last else output
+    return match_unit_axes(output.movedim(1, channel_axis), recipe.habits.strides)
 
 
-@functools.lru_cache(maxsize=512)
-def _geometry(sample: Shape, kernel: Shape, options: _Options) -> Geometry | None:
-    """`sample` is the channels and then the sizes. None leaves Keras to judge odd arguments."""
-    channels, *sizes = sample
-    strides = standardize_tuple(options.strides, len(sizes), "strides")
-    dilation = standardize_tuple(options.dilation, len(sizes), "dilation_rate")
-    if 0 in kernel:
+def _recipe(x: Tensor, kernel: Tensor, has_bias: bool, options: Options) -> _Recipe | None:
+    key: Hashable = (
+        x.shape, x.stride(), x.requires_grad, kernel.shape, kernel.stride(), kernel.requires_grad,
+        has_bias, options, torch.get_num_threads(), is_onednn_enabled(),
+    )  # fmt: skip
+    recipe: _Recipe | None = _recipes.get(key)
+    return recipe or _recipes.keep(key, _make_recipe(x, kernel, has_bias, options))
+
+
+def _make_recipe(x: Tensor, kernel: Tensor, has_bias: bool, options: Options) -> _Recipe | None:
+    """None leaves Keras to judge odd arguments."""
+    if options.padding not in ("valid", "same", "causal") or 0 in (*x.shape, *kernel.shape):
+        return None
+    try:
+        habits = rehearse(x, kernel, has_bias, options)
+    except (RuntimeError, TypeError, ValueError):
+        return None
+    channels_last = options.data_format == "channels_last"
+    geometry = _geometry(x.movedim(-1 if channels_last else 1, 1).shape, kernel.shape, options)
+    if geometry is None:
+        return None
+    axes = list(zip(habits.shape, habits.strides, strict=True))[1:]
+    channels, channel_stride = axes.pop(-1 if channels_last else 0)
+    pixel_strides = [stride for size, stride in axes if size > 1]
+    if channels > 1 and pixel_strides:  # Otherwise the two layouts are one.
+        channels_last = channel_stride < min(pixel_strides)
+    return _Recipe(geometry, channels_last, habits)
+
+
+def _geometry(shape: Shape, kernel: Shape, options: Options) -> Geometry | None:
+    """`shape` has PyTorch's axes."""
+    _, channels, *sizes = shape
+    strides = per_axis(options.strides, len(sizes))
+    dilation = per_axis(options.dilation, len(sizes))
+    if not len(strides) == len(dilation) == len(sizes):
         return None
     if options.transposed:
-        crops = compute_conv_transpose_output_crops_for_torch(
-            (1, *sample), kernel, strides, options.padding, options.output_padding, dilation
+        crops = find("transposed_crops")(
+            shape, kernel, strides, options.padding, options.output_padding, dilation
         )
         pads = [(begin, max(end, 0)) for begin, end in crops]
         extension, groups = tuple(max(-end, 0) for _, end in crops), 1
@@ -87,22 +111,23 @@ def _geometry(sample: Shape, kernel: Shape, options: _Options) -> Geometry | Non
 
 
 def _pads(padding: str, size: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
+    reach = (taps - 1) * dilation
     if padding == "same":
-        begin, end = keras_nn._compute_padding_length(size, taps, stride, dilation)
-        return begin, end
-    return (taps - 1) * dilation if padding == "causal" else 0, 0
+        total = max(reach - (size - 1) % stride, 0)
+        return total // 2, total - total // 2
+    return reach if padding == "causal" else 0, 0
 
 
 def _hashable(value: Any) -> Any:
     return tuple(value) if isinstance(value, Sequence) else value
 
 
-def _function(inputs: Any, kernel: Any, options: _Options) -> Any:
-    x = convert_to_tensor(inputs)
+def _function(inputs: Any, kernel: Any, options: Options) -> Any:
+    if is_rehearsing() or options.padding == "causal":
+        return NotImplemented
+    x = to_tensor(inputs)
     if not x.is_cpu:  # PyTorch's operator would not reach us to be counted.
         return decline("convolution", f"device is {x.device.type}", x)
-    if options.padding not in ("valid", "same"):
-        return NotImplemented
     return _convolve(x, kernel, None, options)
 
 
@@ -114,8 +139,7 @@ def _conv(
     data_format: str | None = None,
     dilation_rate: Any = 1,
 ) -> Any:
-    channels_last = standardize_data_format(data_format) == "channels_last"
-    options = _Options(channels_last, _hashable(strides), padding, _hashable(dilation_rate))
+    options = Options(_format(data_format), _hashable(strides), padding, _hashable(dilation_rate))
     return _function(inputs, kernel, options)
 
 
@@ -128,18 +152,21 @@ def _conv_transpose(
     data_format: str | None = None,
     dilation_rate: Any = 1,
 ) -> Any:
-    channels_last = standardize_data_format(data_format) == "channels_last"
-    options = _Options(channels_last, _hashable(strides), padding, _hashable(dilation_rate))
+    options = Options(_format(data_format), _hashable(strides), padding, _hashable(dilation_rate))
     options = options._replace(transposed=True, output_padding=_hashable(output_padding))
     return _function(inputs, kernel, options)
 
 
-def _options_of(layer: Any) -> _Options:
+def _format(data_format: str | None) -> str:
+    return str(data_format or keras.config.image_data_format()).lower()
+
+
+def _options_of(layer: Any) -> Options:
     strides, dilation = _hashable(layer.strides), _hashable(layer.dilation_rate)
-    return _Options(layer.data_format == "channels_last", strides, layer.padding, dilation)
+    return Options(layer.data_format, strides, layer.padding, dilation)
 
 
-def _finish(layer: Any, x: Any, kernel: Any, options: _Options) -> Any:
+def _finish(layer: Any, x: Any, kernel: Any, options: Options) -> Any:
     """A layer's last convolution, with its bias and activation."""
     output = _convolve(x, kernel, layer.bias if layer.use_bias else None, options)
     if output is NotImplemented or layer.activation is None:
@@ -148,39 +175,43 @@ def _finish(layer: Any, x: Any, kernel: Any, options: _Options) -> Any:
 
 
 def _one_group_a_channel(depthwise_kernel: Any) -> Tensor:
-    kernel: Tensor = convert_to_tensor(depthwise_kernel)
-    return kernel.flatten(-2).unsqueeze(-2)
+    kernel: Tensor = to_tensor(depthwise_kernel)
+    return kernel.reshape(*kernel.shape[:-2], 1, -1)
 
 
-def _conv_layer(layer: Any, inputs: Any) -> Any:
-    if overrides(layer, BaseConv, "convolution_op"):
+def _conv_layer(self: Any, inputs: Any) -> Any:
+    if overrides(self, find("BaseConv"), "convolution_op"):
         return NotImplemented
-    return _finish(layer, inputs, layer.kernel, _options_of(layer))
+    return _finish(self, inputs, self.kernel, _options_of(self))
 
 
-def _depthwise_layer(layer: Any, inputs: Any) -> Any:
-    return _finish(layer, inputs, _one_group_a_channel(layer.kernel), _options_of(layer))
+def _conv1d_layer(self: Any, inputs: Any) -> Any:
+    return _finish(self, inputs, self.kernel, _options_of(self))
 
 
-def _separable_layer(layer: Any, inputs: Any) -> Any:
-    options = _options_of(layer)
-    filtered = _convolve(inputs, _one_group_a_channel(layer.depthwise_kernel), None, options)
-    return _finish(layer, filtered, layer.pointwise_kernel, _Options(options.channels_last))
+def _depthwise_layer(self: Any, inputs: Any) -> Any:
+    return _finish(self, inputs, _one_group_a_channel(self.kernel), _options_of(self))
 
 
-def _transposed_layer(layer: Any, inputs: Any) -> Any:
-    extension = _hashable(layer.output_padding)
-    options = _options_of(layer)._replace(transposed=True, output_padding=extension)
-    return _finish(layer, inputs, layer.kernel, options)
+def _separable_layer(self: Any, inputs: Any) -> Any:
+    options = _options_of(self)
+    filtered = _convolve(inputs, _one_group_a_channel(self.depthwise_kernel), None, options)
+    return _finish(self, filtered, self.pointwise_kernel, Options(options.data_format))
+
+
+def _transposed_layer(self: Any, inputs: Any) -> Any:
+    extension = _hashable(self.output_padding)
+    options = _options_of(self)._replace(transposed=True, output_padding=extension)
+    return _finish(self, inputs, self.kernel, options)
 
 
 PATCHES = (
     # These two serve keras.ops, whose depthwise and separable convolutions call the first.
-    Patch(keras_nn, "conv", _conv, "convolution"),
-    Patch(keras_nn, "conv_transpose", _conv_transpose, "convolution"),
-    Patch(BaseConv, "call", _conv_layer, "convolution"),
-    Patch(Conv1D, "call", _conv_layer, "convolution"),
-    Patch(BaseDepthwiseConv, "call", _depthwise_layer, "convolution"),
-    Patch(BaseSeparableConv, "call", _separable_layer, "convolution"),
-    Patch(BaseConvTranspose, "call", _transposed_layer, "convolution"),
+    Patch("nn", "conv", _conv, "convolution", _trials.conv),
+    Patch("nn", "conv_transpose", _conv_transpose, "convolution", _trials.conv_transpose),
+    Patch("BaseConv", "call", _conv_layer, "convolution", _trials.conv_layer),
+    Patch("Conv1D", "call", _conv1d_layer, "convolution", _trials.conv1d_layer),
+    Patch("BaseDepthwiseConv", "call", _depthwise_layer, "convolution", _trials.depthwise_layer),
+    Patch("BaseSeparableConv", "call", _separable_layer, "convolution", _trials.separable_layer),
+    Patch("BaseConvTranspose", "call", _transposed_layer, "convolution", _trials.transposed_layer),
 )

@@ -1,44 +1,67 @@
 """BatchNormalization as PyTorch's one operator, where Keras spells out the arithmetic."""
 
+import functools
 import math
 from typing import Any
 
+import keras
 import torch
-from keras.src.backend.torch.core import convert_to_tensor
-from keras.src.layers.normalization.batch_normalization import BatchNormalization
 from torch import Tensor
 
+from cliffless._conv_problem import Shape
+from cliffless.keras import _trials
 from cliffless.keras._patch import Patch, decline, overrides
-from cliffless.torch._dispatch import Declined, degenerate, require_float32, require_plain
+from cliffless.keras._tensors import match_unit_axes, to_tensor
+from cliffless.torch._dispatch import (
+    Declined,
+    degenerate,
+    needs_graph,
+    require_float32,
+    require_plain,
+)
 
 
-def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+def _call(self: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
     if not isinstance(inputs, Tensor) or (mask is not None and len(mask.shape) != inputs.dim() - 1):
         return NotImplemented
-    learns = bool(training and layer.trainable)
-    variables = layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance
-    tensors: list[Any] = [None if v is None else convert_to_tensor(v) for v in (inputs, *variables)]
+    learns = bool(training and self.trainable)
+    variables = self.gamma, self.beta, self.moving_mean, self.moving_variance
+    tensors = [to_tensor(value) for value in (inputs, *variables)]
     x, scale, offset, mean, variance = tensors
     try:
         require_plain(tensors)
         require_float32(*tensors)
-        _require_offered(layer, x, mask, learns)
+        _require_offered(self, x, mask, learns)
     except Declined as declined:
         return decline("batch_norm", declined.reason, x)
 
-    # Two axes keep channels-last data in place whatever its rank; PyTorch has no 1D form of it.
-    axis = layer.axis % x.dim()
-    channels, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
-    view = x.reshape((-1, channels) if inner == 1 else (-1, channels, inner))
-    if learns:
-        output = _train(layer, view, scale, offset)
-    else:
-        # Autograd keeps these, and a training call may overwrite them before the backward pass.
+    axis = self.axis % x.dim()
+    strides, order = _output_layout(x.shape, x.stride(), axis)
+    if needs_graph(x, scale, offset):
+        # Autograd saves these. Keras saves the input only to differentiate its statistics.
+        x = x if learns and x.requires_grad else x.clone()
+        scale = None if scale is None else scale.clone()
         mean, variance = mean.detach().clone(), variance.detach().clone()
+    # Taken in memory order, any layout is two or three axes; PyTorch has no 1D channels-last form.
+    axes = tuple(range(x.dim()))
+    stored = x.permute(order)
+    channels, inner = x.shape[axis], math.prod(stored.shape[order.index(axis) + 1 :])
+    view = stored.reshape((-1, channels) if inner == 1 else (-1, channels, inner))
+    if learns:
+        output = _train(self, view, scale, offset)
+    else:
         output = torch.batch_norm(
-            view, scale, offset, mean, variance, False, 0, layer.epsilon, False
+            view, scale, offset, mean, variance, False, 0, self.epsilon, False
         )
-    return output.view(x.shape)
+    return match_unit_axes(output.reshape(stored.shape).movedim(axes, order), strides)
+
+
+@functools.lru_cache(maxsize=512)
+def _output_layout(shape: Shape, strides: Shape, axis: int) -> tuple[Shape, Shape]:
+    """The strides that Keras's arithmetic gives, and the axes from outermost to innermost."""
+    x = torch.empty_strided(shape, strides, dtype=torch.float32, device="cpu")
+    strides = (x - x.new_empty([n if i == axis else 1 for i, n in enumerate(shape)])).stride()
+    return strides, tuple(sorted(range(len(shape)), key=lambda i: -strides[i]))
 
 
 def _require_offered(layer: Any, x: Tensor, mask: Any, learns: bool) -> None:
@@ -50,7 +73,7 @@ def _require_offered(layer: Any, x: Tensor, mask: Any, learns: bool) -> None:
         raise Declined("masked statistics")
     if learns and layer.renorm:
         raise Declined("renormalisation")
-    if learns and overrides(layer, BatchNormalization, "_moments"):
+    if learns and overrides(layer, keras.layers.BatchNormalization, "_moments"):
         raise Declined("custom statistics")
 
 
@@ -65,4 +88,4 @@ def _train(layer: Any, x: Tensor, scale: Tensor | None, offset: Tensor | None) -
     return output
 
 
-PATCHES = (Patch(BatchNormalization, "call", _call, "norm"),)
+PATCHES = (Patch("BatchNormalization", "call", _call, "norm", _trials.batch_norm),)

@@ -4,23 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from keras.src import activations
-from keras.src.backend.torch.core import convert_to_tensor
-from keras.src.layers.rnn.dropout_rnn_cell import DropoutRNNCell
-from keras.src.layers.rnn.gru import GRU, GRUCell
-from keras.src.layers.rnn.lstm import LSTM, LSTMCell
-from keras.src.layers.rnn.rnn import RNN
-from keras.src.layers.rnn.simple_rnn import SimpleRNNCell
+from keras import activations
+from keras.layers import GRU, LSTM, GRUCell, LSTMCell, SimpleRNNCell
 from torch import Tensor
 
+from cliffless.keras import _trials
 from cliffless.keras._patch import Patch, decline, overrides
-from cliffless.torch._dispatch import (
-    Declined,
-    are_plain,
-    degenerate,
-    require_float32,
-    require_plain,
-)
+from cliffless.keras._tensors import to_tensor
+from cliffless.torch._dispatch import Declined, degenerate, require_float32, require_plain
 from cliffless.torch._rnn import recur
 from cliffless.torch._rnn_problem import Cell, Dropout, Inputs, Settings, Weights
 
@@ -33,6 +24,7 @@ class Track(NamedTuple):
     settings: Settings
     weights: Weights
     states: Sequence[Tensor]
+    last_is_state: bool  # Whether Keras returns one tensor for both, so that a write changes both.
 
 
 class Result(NamedTuple):
@@ -69,7 +61,13 @@ def make_track(layer: Any, sequences: Any, states: Sequence[Any], mask: Any) -> 
         masked_output="zero" if layer.zero_output_for_mask else "repeat",
         update_gate_first=isinstance(cell, GRUCell),
     )
-    return Track(settings, weights, states)
+    return Track(settings, weights, states, mask is None and (layer.unroll or _is_fused(layer)))
+
+
+def _is_fused(layer: Any) -> bool:
+    """Whether Keras has a loop of its own for the layer, apart from the generic one."""
+    has_loop = isinstance(layer, LSTM) or (isinstance(layer, GRU) and layer.reset_after)
+    return bool(has_loop and layer.use_cudnn and not layer.recurrent_dropout)
 
 
 def _kind_of(cell: Any) -> Cell:
@@ -100,10 +98,10 @@ def _name_of(function: object) -> str:
 
 
 def _weights_of(cell: Any, kind: Cell) -> Weights:
-    kernel, recurrent = convert_to_tensor(cell.kernel), convert_to_tensor(cell.recurrent_kernel)
+    kernel, recurrent = to_tensor(cell.kernel), to_tensor(cell.recurrent_kernel)
     if cell.bias is None:
         return Weights(kernel.T, recurrent.T)
-    bias = convert_to_tensor(cell.bias)
+    bias = to_tensor(cell.bias)
     return Weights(kernel.T, recurrent.T, *(bias.unbind() if kind == "gru" else [bias]))
 
 
@@ -128,65 +126,57 @@ def run(
     hidden, *cell = map(torch.stack, zip(*(track.states for track in tracks), strict=True))
     mask = None if mask is None else mask.bool()
     weights = [track.weights for track in tracks]
+    if settings.direction == "reverse" and 1 in sequences.shape[:2]:
+        # Keras saves a flipped copy, so the input may be written to. `recur` copies other shapes.
+        sequences = sequences.clone()
     inputs = Inputs(sequences, weights, hidden, cell[0] if cell else None)
     output, *finals = recur(settings, inputs._replace(mask=mask, dropout=dropout))
-    each_state = (final.unbind() for final in finals if final is not None)
-    states = [list(state) for state in zip(*each_state, strict=True)]
+    # Copies, since a write to one view of a tensor would spoil the others for autograd.
+    states = [[s[index].clone() for s in finals if s is not None] for index in range(len(tracks))]
     last = [
-        _last_output(track.settings, state[0], mask)
-        for track, state in zip(tracks, states, strict=True)
+        _last_output(track, state[0], mask) for track, state in zip(tracks, states, strict=True)
     ]
     return Result(output, last, states)
 
 
-def _last_output(settings: Settings, hidden: Tensor, mask: Tensor | None) -> Tensor:
+def _last_output(track: Track, hidden: Tensor, mask: Tensor | None) -> Tensor:
     """Taken from the state: a slice of the sequence would have a gradient of its full size."""
     if mask is None:
-        return hidden
-    if settings.masked_output == "repeat":
+        return hidden if track.last_is_state else hidden.clone()
+    if track.settings.masked_output == "repeat":
         shows = mask.any(1)
     else:
-        shows = mask[:, 0 if settings.direction == "reverse" else -1]
+        shows = mask[:, 0 if track.settings.direction == "reverse" else -1]
     return torch.where(shows[:, None], hidden, 0)
 
 
 def _inner_loop(
-    layer: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
+    self: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
 ) -> Any:
     mask = _as_list(mask)[0]
     try:
-        track = make_track(layer, sequences, _as_list(initial_state), mask)
+        track = make_track(self, sequences, _as_list(initial_state), mask)
     except Declined as declined:
-        kinds = (kind for base, kind in CELLS.items() if isinstance(layer.cell, base))
+        kinds = (kind for base, kind in CELLS.items() if isinstance(self.cell, base))
         operator = next(kinds, "rnn").removesuffix("_tanh")
         return decline(operator, declined.reason, _as_list(sequences)[0])
-    dropout = [dropout_of(layer.cell, sequences, track.states[0])] if training else []
+    dropout = [dropout_of(self.cell, sequences, track.states[0])] if training else []
     output, (last,), (states,) = run([track], sequences, mask, dropout)
-    if not layer.return_sequences:
+    if not self.return_sequences:
         return last, last[:, None], states
-    return last, output.flip(1) if layer.go_backwards else output, states
+    return last, output.flip(1) if self.go_backwards else output, states
 
 
-def _generic_inner_loop(layer: Any, *arguments: Any, **keywords: Any) -> Any:
-    if isinstance(layer, LSTM | GRU):  # These come here only with what we have declined.
+def _generic_inner_loop(
+    self: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
+) -> Any:
+    if isinstance(self, LSTM | GRU):  # These come here only with what we have declined.
         return NotImplemented
-    return _inner_loop(layer, *arguments, **keywords)
-
-
-def _create_dropout_mask(cell: Any, step_input: Any, dropout_rate: float) -> Any:
-    """A cell without a seed calls torch.dropout. This draws what stock PyTorch's would."""
-    is_seeded = getattr(cell.seed_generator, "_initial_seed", 0) is not None
-    is_plain = isinstance(step_input, Tensor) and are_plain(step_input)
-    if is_seeded or not is_plain or not 0 < dropout_rate < 1:
-        return NotImplemented
-    keep, count = 1 - dropout_rate, getattr(cell, "dropout_mask_count", None)
-    masks = [torch.empty_like(step_input).bernoulli_(keep).div_(keep) for _ in range(count or 1)]
-    return masks[0] if count is None else masks
+    return _inner_loop(self, sequences, initial_state, mask, training)
 
 
 PATCHES = (
-    Patch(LSTM, "inner_loop", _inner_loop, "recurrent"),
-    Patch(GRU, "inner_loop", _inner_loop, "recurrent"),
-    Patch(RNN, "inner_loop", _generic_inner_loop, "recurrent"),
-    Patch(DropoutRNNCell, "_create_dropout_mask", _create_dropout_mask, None),
+    Patch("LSTM", "inner_loop", _inner_loop, "recurrent", _trials.lstm),
+    Patch("GRU", "inner_loop", _inner_loop, "recurrent", _trials.gru),
+    Patch("RNN", "inner_loop", _generic_inner_loop, "recurrent", _trials.rnn),
 )

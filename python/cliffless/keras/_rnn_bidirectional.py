@@ -6,18 +6,13 @@ Where that cannot be, Keras calls the two layers in turn, and each is offered to
 from typing import Any
 
 import torch
-from keras.src.backend import get_keras_mask
-from keras.src.backend.common.global_state import get_global_attribute
-from keras.src.backend.torch.core import convert_to_tensor
-from keras.src.layers.rnn.bidirectional import Bidirectional
-from keras.src.layers.rnn.gru import GRU
-from keras.src.layers.rnn.lstm import LSTM
-from keras.src.layers.rnn.rnn import RNN
-from keras.src.layers.rnn.simple_rnn import SimpleRNN
+from keras.layers import GRU, LSTM, RNN, SimpleRNN
 from torch import Tensor
 
-from cliffless.keras import _rnn
+from cliffless.keras import _rnn, _trials
+from cliffless.keras._internals import find
 from cliffless.keras._patch import Patch, overrides
+from cliffless.keras._tensors import to_tensor
 from cliffless.torch._dispatch import Declined
 
 _MERGES: dict[str | None, Any] = {
@@ -30,17 +25,17 @@ _MERGES: dict[str | None, Any] = {
 
 
 def _call(
-    wrapper: Any,
+    self: Any,
     sequences: Any,
     initial_state: Any = None,
     mask: Any = None,
     training: bool | None = None,
 ) -> Any:
-    layers = wrapper.forward_layer, wrapper.backward_layer
-    tracks = _matching_tracks(wrapper, sequences, initial_state, mask)
+    layers = self.forward_layer, self.backward_layer
+    tracks = _matching_tracks(self, sequences, initial_state, mask)
     if tracks is None:
         return NotImplemented
-    if training is None and (context := get_global_attribute("current_call_ctx")):
+    if training is None and (context := find("get_global_attribute")("current_call_ctx")):
         training = context.get_value("training")  # Where the two layers would find it.
 
     dropout = []
@@ -50,18 +45,20 @@ def _call(
         layer._maybe_reset_dropout_masks(layer.cell)
     result = _rnn.run(tracks, sequences, mask, dropout if training else ())
     states = (*result.states[0], *result.states[1])
-    if wrapper.stateful:
-        for variable, state in zip(wrapper.states, states, strict=True):
+    if self.stateful:
+        for variable, state in zip(self.states, states, strict=True):
             variable.assign(state)
 
-    merge = wrapper.merge_mode
-    if not wrapper.return_sequences:
+    merge = self.merge_mode
+    if not self.return_sequences:
         output = _MERGES[merge](*result.last)
     elif merge == "concat":
         output = result.sequence.contiguous()  # Keras's strides, which order a Dropout's draws.
     else:
-        output = _MERGES[merge](*result.sequence.chunk(2, dim=-1))
-    if not wrapper.return_state:
+        halves = result.sequence.chunk(2, dim=-1)
+        # Autograd allows no write to a chunk.
+        output = _MERGES[merge](*(halves if merge else map(torch.clone, halves)))
+    if not self.return_state:
         return output
     return (*output, *states) if merge is None else (output, *states)
 
@@ -73,9 +70,10 @@ def _matching_tracks(
     if (
         not isinstance(sequences, Tensor)
         or wrapper.compute_dtype != "float32"
+        or wrapper.merge_mode not in _MERGES
         or not all(map(_is_stock, layers))
         or not isinstance(initial_state, list | tuple | None)
-        or (mask is None and get_keras_mask(sequences) is not None)
+        or (mask is None and find("get_keras_mask")(sequences) is not None)
     ):
         return None
     if initial_state is not None:
@@ -88,7 +86,7 @@ def _matching_tracks(
         ]
     try:
         ahead, behind = (
-            _rnn.make_track(layer, sequences, [*map(convert_to_tensor, state)], mask)
+            _rnn.make_track(layer, sequences, [*map(to_tensor, state)], mask)
             for layer, state in zip(layers, states, strict=True)
         )
     except Declined:
@@ -112,4 +110,4 @@ def _is_stock(layer: Any) -> bool:
     )
 
 
-PATCHES = (Patch(Bidirectional, "call", _call, "recurrent"),)
+PATCHES = (Patch("Bidirectional", "call", _call, "recurrent", _trials.bidirectional),)

@@ -5,24 +5,28 @@ import threading
 import warnings
 from collections.abc import Callable
 
-# Keras has no hook for plug-ins, so we lean on its internals, which any minor release may change.
-TESTED_VERSION = "3.15"
-
 _lock = threading.Lock()
 _uninstall: Callable[[], None] | None = None
 
 
 def enable() -> None:
-    """Runs every Keras model in the process on cliffless, or warns once of why it cannot."""
+    """Runs every Keras model in the process on cliffless, and warns once of what it cannot."""
     global _uninstall
     if obstacle := _find_obstacle():
         _warn_once(f"cliffless leaves Keras as it is: {obstacle}")
         return
-    from cliffless.keras import _conv, _norm, _patch, _rnn, _rnn_bidirectional
+    from cliffless.keras import _check, _conv, _norm, _patch, _rnn, _rnn_bidirectional
 
+    patches = (*_conv.PATCHES, *_norm.PATCHES, *_rnn.PATCHES, *_rnn_bidirectional.PATCHES)
     with _lock:
-        _patch.install((*_conv.PATCHES, *_norm.PATCHES, *_rnn.PATCHES, *_rnn_bidirectional.PATCHES))
         _uninstall = _patch.uninstall
+        _patch.turn_on_torch()
+        missing = [patch for patch in patches if not _patch.is_installed(patch)]
+        misfits = _check.find_misfits(missing)
+        _patch.install([patch for patch in missing if patch not in misfits])
+    if misfits:
+        reasons = "".join(f"\n  {patch}: {reason}" for patch, reason in misfits.items())
+        _warn_once(f"cliffless leaves these parts of Keras as they are:{reasons}")
 
 
 def disable() -> None:
@@ -38,11 +42,8 @@ def _find_obstacle() -> str | None:
     except ModuleNotFoundError as error:
         if error.name != "keras":
             raise
-        raise ModuleNotFoundError("this needs Keras: pip install 'cliffless[keras]'") from None
+        raise ModuleNotFoundError("this needs Keras: pip install keras") from None
 
-    version = getattr(keras, "__version__", "unknown")
-    if not version.startswith(f"{TESTED_VERSION}."):
-        return f"it is tested with Keras {TESTED_VERSION}, and this is {version}"
     if (backend := keras.backend.backend()) != "torch":
         return f"the backend is {backend}; set KERAS_BACKEND=torch before importing Keras"
     return None

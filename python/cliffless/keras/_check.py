@@ -1,0 +1,90 @@
+"""Decides whether a patch fits the installed Keras, by what Keras does."""
+
+import contextlib
+import inspect
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import torch
+from torch import Tensor
+
+from cliffless.keras._internals import Unknown, find
+from cliffless.keras._patch import Function, Patch
+from cliffless.torch import _calls, _stats
+
+# Far above rounding, and far below what any change of formula gives.
+_TOLERANCE = 1e-4
+
+_verdicts: dict[tuple[Patch, Function], str | None] = {}
+
+
+def find_misfits(patches: Sequence[Patch]) -> dict[Patch, str]:
+    """Those that must stay out, each with the reason. None of them may be installed."""
+    # `cliffless run` calls us as `import keras` ends, and another thread would wait for that end.
+    keras.__spec__._initializing = False
+    # A new thread has none of the caller's modes, scopes or layer names, in PyTorch or in Keras.
+    # It also takes its OpenMP team with it, which would hang a child that is forked later.
+    with ThreadPoolExecutor(1) as thread:
+        reasons = list(thread.map(_judge, patches))
+    return {patch: reason for patch, reason in zip(patches, reasons, strict=True) if reason}
+
+
+def _judge(patch: Patch) -> str | None:
+    try:
+        stock = vars(find(patch.owner)).get(patch.name)
+    except Unknown as unknown:
+        return str(unknown)
+    if not inspect.isfunction(stock):
+        return "it is gone"
+    if (patch, stock) not in _verdicts:
+        _verdicts[patch, stock] = _compare(patch, stock)
+    return _verdicts[patch, stock]
+
+
+def _compare(patch: Patch, stock: Function) -> str | None:
+    if _parameters(stock) != _parameters(patch.run):
+        return f"its parameters are now {inspect.signature(stock)}"
+    try:
+        with _unrecorded(), keras.device("cpu"):
+            expected, actual = list(patch.trial(stock)), list(patch.trial(patch.run))
+    except Unknown as unknown:
+        return str(unknown)
+    except Exception as error:  # Whatever a release may raise, the program still runs without us.
+        return f"a trial raised {type(error).__name__}: {' '.join(str(error).split())}"
+    if len(actual) != len(expected) or not all(map(_agree, actual, expected)):
+        return "its results differ from ours"
+    return None
+
+
+def _parameters(function: Function) -> list[inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+
+
+def _agree(actual: Tensor, expected: Tensor) -> bool:
+    return (
+        (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        and _memory_order(actual) == _memory_order(expected)
+        and torch.allclose(actual, expected, rtol=_TOLERANCE, atol=_TOLERANCE)
+    )
+
+
+def _memory_order(tensor: Tensor) -> list[int]:
+    """Decides which element gets which of a dropout's draws."""
+    return sorted((a for a in range(tensor.dim()) if tensor.shape[a] > 1), key=tensor.stride)
+
+
+@contextlib.contextmanager
+def _unrecorded() -> Iterator[None]:
+    """Keeps the trials out of stats(), the warnings, and the layers that `cliffless run` lists."""
+    before = _calls.observer, _stats.ran, _stats.declined
+    _calls.observer, _stats.ran, _stats.declined = None, defaultdict(int), defaultdict(int)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        _calls.observer, _stats.ran, _stats.declined = before
