@@ -10,13 +10,13 @@ namespace cliffless {
 namespace {
 
 #if defined(__x86_64__)
-// Flush to zero, denormals are zero, every exception masked, round to nearest.
-constexpr std::uint64_t kKernelMode = 0x9fc0;
+constexpr std::uint64_t kPlainMode = 0x1f80;  // Every exception masked, round to nearest.
+constexpr std::uint64_t kFlushBits = 0x8040;  // Flush to zero, denormals are zero.
 std::uint64_t read_mode() { return _mm_getcsr(); }
 void write_mode(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
 #else
-// Flush to zero, no traps, round to nearest.
-constexpr std::uint64_t kKernelMode = std::uint64_t{1} << 24;
+constexpr std::uint64_t kPlainMode = 0;  // No traps, round to nearest.
+constexpr std::uint64_t kFlushBits = std::uint64_t{1} << 24;
 std::uint64_t read_mode() {
   std::uint64_t mode = 0;
   asm volatile("mrs %0, fpcr" : "=r"(mode) : : "memory");
@@ -32,7 +32,10 @@ constexpr Index kRunsPerWorker = 3;
 
 }  // namespace
 
-KernelFloatMode::KernelFloatMode() : saved_(read_mode()) { write_mode(kKernelMode); }
+KernelFloatMode::KernelFloatMode(Subnormals subnormals) : saved_(read_mode()) {
+  write_mode(subnormals == Subnormals::kFlushed ? kPlainMode | kFlushBits : kPlainMode);
+}
+
 KernelFloatMode::~KernelFloatMode() { write_mode(saved_); }
 
 TaskShares::TaskShares(Index tasks, int workers)

@@ -10,10 +10,13 @@
 
 namespace cliffless {
 
-// While it lives, this thread rounds to nearest and treats subnormals as zero.
+// Arithmetic on subnormals is slow. Comparing and moving them is not.
+enum class Subnormals : std::uint8_t { kFlushed, kKept };
+
+// While it lives, this thread rounds to nearest, and by default treats subnormals as zero.
 class KernelFloatMode {
  public:
-  KernelFloatMode();
+  explicit KernelFloatMode(Subnormals subnormals = Subnormals::kFlushed);
   KernelFloatMode(const KernelFloatMode&) = delete;
   KernelFloatMode& operator=(const KernelFloatMode&) = delete;
   ~KernelFloatMode();

@@ -80,7 +80,9 @@ struct CLIFFLESS_HIDDEN PoolPlan::State {
     if (has_indices() && !winners.exist()) fail("pool: the plan needs indices, but got none");
     const CallLog log;
     const Arena arena(resources.workspace.data());
+    const bool only_compares = problem.kind == PoolKind::kMax && pass == PoolPass::kForward;
     Team(resources.executor, workers).share(schedule->tasks(), [&](int worker, TaskQueue& queue) {
+      const KernelFloatMode mode(only_compares ? Subnormals::kKept : Subnormals::kFlushed);
       schedule->work({source.data, result.data, winners}, queue,
                      arena.for_worker(worker, worker_bytes));
     });

@@ -136,8 +136,10 @@ class Trial {
       : problem_(problem), input_(problem.input_shape()), grad_(problem.output_shape()) {
     const bool has_ties = problem.kind == PoolKind::kMax && random.chance(0.5);
     const double oddities = random.one_of({0.0, 0.0, 0.02, 0.9});
+    // Subnormals must be told apart where they are only compared.
+    const double scale = problem.kind == PoolKind::kMax && random.chance(0.25) ? 1e-40 : 1;
     for (float& value : input_.values) {
-      value = has_ties ? random.between(-2, 2) : random.fraction() - 0.25;
+      value = scale * (has_ties ? random.between(-2, 2) : random.fraction() - 0.25);
       if (random.chance(oddities)) value = random.chance(0.1) ? NAN : -INFINITY;
     }
     for (float& value : grad_.values) value = random.fraction() - 0.25;
