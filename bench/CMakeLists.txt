@@ -19,7 +19,8 @@ function(add_benchmark name)
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name})
 endfunction()
 
-foreach(name first_call regret resident_memory shared_core subnormals two_threads workspace)
+foreach(name first_call masked_inputs regret resident_memory shared_core subnormals two_threads
+             workspace)
   add_benchmark(${name})
 endforeach()
 

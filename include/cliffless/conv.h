@@ -88,7 +88,7 @@ class CLIFFLESS_API ConvPlan {
   const ConvStrides& strides() const;
 
   std::size_t workspace_bytes() const;
-  bool is_direct() const;            // Direct plans are exact on small integers.
+  bool is_direct() const;            // As opposed to Winograd.
   double estimated_seconds() const;  // The planner's estimate, not a measurement.
   std::string describe() const;      // The plan in words.
 

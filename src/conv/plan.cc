@@ -65,7 +65,7 @@ void ConvPlan::State::run(conv::Operands operands, Index bias_step,
 
   if (log.is_on()) {
     log.write(problem.to_string(), to_string(pass),
-              describe() + (fell_back ? ", redone directly" : ""));
+              describe() + (fell_back ? ", handed to a direct plan" : ""));
   }
 }
 

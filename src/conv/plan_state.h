@@ -19,7 +19,7 @@ struct CLIFFLESS_HIDDEN ConvPlan::State {
   conv::Job job;
   int workers = 1;
   std::shared_ptr<const conv::Schedule> schedule;  // Null if the batch is empty.
-  std::shared_ptr<const conv::Schedule> fallback;  // Redoes a result that is not finite.
+  std::shared_ptr<const conv::Schedule> fallback;  // For the data that `schedule` refuses.
   std::size_t workspace_bytes = 0;
 
   std::string describe() const;

@@ -89,6 +89,12 @@ Schedules weigh(const conv::Job& job, ConvPass pass, bool allows_winograd) {
 
 }  // namespace
 
+std::unique_ptr<Schedule> conv::make_exact_grad(const Job& job) {
+  Schedules schedules = weigh(job, ConvPass::kGradWeight, false);
+  return std::move(*std::find_if(schedules.begin(), schedules.end(),
+                                 [](const auto& schedule) { return !schedule->needs_fallback(); }));
+}
+
 std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPass pass,
                                               const ConvStrides& strides,
                                               const ConvOptions& options,

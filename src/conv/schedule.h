@@ -59,13 +59,13 @@ class Schedule {
   virtual Index worker_bytes() const = 0;
   virtual std::string describe() const = 0;
 
-  // Takes shared_bytes() from the arena, then worker_bytes() for each worker. Returns false if the
-  // result is not finite and needs_fallback().
+  // Takes shared_bytes() from the arena, then worker_bytes() for each worker. Returns false to have
+  // the job done by a schedule that needs no fallback.
   virtual bool run(const Operands& operands, const Team& team, Arena arena) const = 0;
 
   virtual bool is_direct() const { return true; }
 
-  // Whether a NaN or Inf may reach results that do not depend on it.
+  // Whether some data, such as a NaN, would reach results that do not depend on it.
   virtual bool needs_fallback() const { return false; }
 
  protected:
@@ -90,6 +90,9 @@ void add_input_lanes_grad(const Job& job, Schedules& schedules);
 void add_packed_grad(const Job& job, Schedules& schedules);
 void add_bands_grad(const Job& job, Schedules& schedules);
 void add_winograd_grad(const Job& job, Schedules& schedules);
+
+// The cheapest schedule of a weight gradient that needs no fallback.
+std::unique_ptr<Schedule> make_exact_grad(const Job& job);
 
 // Sums `in` over its pixels. The job is a pointwise one whose `in` is the output's gradient.
 std::unique_ptr<Schedule> make_bias_grad(const Job& job);

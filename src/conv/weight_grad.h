@@ -25,20 +25,20 @@ class WeightGrad : public Schedule {
   explicit WeightGrad(const Job& job) : Schedule(job), tiling_(job.problem.extents()) {}
 
   // Only tiles of weights are cut further: that changes no sum.
-  void share(int workers) final {
+  void share(int workers) override {
     tiling_.share(kWeightSet, workers, slabs_.count(),
                   [&](const Extents& size) { return self().waste(size); });
     static_cast<Derived&>(*this).lay_out();
   }
 
   Index tasks() const final { return tiling_.count_over(kWeightSet) * slabs_.count(); }
-  Index shared_bytes() const final {
+  Index shared_bytes() const override {
     return slabs_.partial_floats() * kFloatBytes + 2 * kLineBytes;
   }
-  Index worker_bytes() const final { return bytes_of<typename Derived::Scratch>(self()); }
+  Index worker_bytes() const override { return bytes_of<typename Derived::Scratch>(self()); }
 
-  bool run(const Operands& operands, const Team& team, Arena arena) const final {
-    const Slabs::Targets targets{arena.take<float>(slabs_.partial_floats()), operands.result};
+  bool run(const Operands& operands, const Team& team, Arena arena) const override {
+    const Slabs::Targets targets{take_partials(arena), operands.result};
     const Index bytes = worker_bytes();
     const Index weight_tiles = tiling_.count_over(kWeightSet);
     std::atomic<bool> is_finite{true};
@@ -76,6 +76,8 @@ class WeightGrad : public Schedule {
     WeightView<const float> view;  // Without data if they were made in the result itself.
     bool is_finite = true;         // Checked only by a schedule that needs_fallback().
   };
+
+  float* take_partials(Arena& arena) const { return arena.take<float>(slabs_.partial_floats()); }
 
   // Fixes the slabs, first cutting tiles of pixels down to `fewest_pixels` if there are too few.
   void choose_slabs(Slabs::Costs costs, Index fewest_pixels, const Buffer& partial) {

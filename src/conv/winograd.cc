@@ -1,10 +1,12 @@
 // A correlation by Winograd's transform, fused: each task transforms a block of tiles, multiplies
-// them point by point with the transformed weights, and transforms the products back.
+// them point by point with the transformed weights, and transforms the products back. Outputs
+// that the transform would blur are then computed again, directly.
 
-#include <atomic>
 #include <cmath>
 
 #include "base/text.h"
+#include "conv/winograd_guard.h"
+#include "conv/winograd_patch.h"
 #include "conv/winograd_tiles.h"
 #include "kernels/cost.h"
 #include "kernels/run_list.h"
@@ -88,6 +90,7 @@ class Winograd final : public Schedule {
   }
 
   bool run(const Operands& operands, const Team& team, Arena arena) const override {
+    if (!weights_suit_winograd(problem(), operands.other)) return false;
     const Shared shared(*this, arena);
     const Index bytes = worker_bytes();
     const auto share_out = [&](Index count, const auto& body) {
@@ -109,13 +112,9 @@ class Winograd final : public Schedule {
         });
       });
     }
-    std::atomic<bool> is_finite{true};
-    share_out(tasks(), [&](Index task, Scratch& scratch) {
-      if (is_finite.load(std::memory_order_relaxed) && !run_task(operands, shared, task, scratch)) {
-        is_finite.store(false, std::memory_order_relaxed);
-      }
-    });
-    return is_finite;
+    share_out(tasks(),
+              [&](Index task, Scratch& scratch) { run_task(operands, shared, task, scratch); });
+    return true;
   }
 
   struct Shared {
@@ -134,10 +133,14 @@ class Winograd final : public Schedule {
           products(arena.take<float>(self.products_.floats)),
           taps(arena.take<float>(self.taps_.floats)),
           weights(arena.take<float>(self.own_weights_ ? self.weights_.floats : 0)),
-          tiles(arena.take<kernels::WinogradTile>(self.tiles_.input_tiles(self.tiling_.size))),
-          a_rows(arena.take<Index>(self.tiles_.output_tiles(self.tiling_.size))),
-          c_rows(arena.take<Index>(self.tiles_.output_tiles(self.tiling_.size))),
-          runs(arena.take<kernels::Run>(self.depth().taps)) {}
+          input_tiles(
+              arena.take<kernels::WinogradTile>(self.tiles_.input_tiles(self.tiling_.size))),
+          output_tiles(arena.take<kernels::WinogradTile>(self.most_tiles())),
+          a_rows(arena.take<Index>(self.most_tiles())),
+          c_rows(arena.take<Index>(self.most_tiles())),
+          runs(arena.take<kernels::Run>(self.depth().taps)),
+          faint(arena.take<kernels::FaintOutputs>(self.most_tiles())),
+          patch(self.table(), pixels_of(self.tiling_.size), arena) {}
 
     InputStage::Memory input;
     float* output;
@@ -145,10 +148,13 @@ class Winograd final : public Schedule {
     float* products;
     float* taps;
     float* weights;
-    kernels::WinogradTile* tiles;
+    kernels::WinogradTile* input_tiles;
+    kernels::WinogradTile* output_tiles;
     Index* a_rows;
     Index* c_rows;
     kernels::Run* runs;
+    kernels::FaintOutputs* faint;
+    WinogradPatch patch;
   };
 
  private:
@@ -159,7 +165,8 @@ class Winograd final : public Schedule {
   };
 
   const Axis& depth() const { return problem().axes[kDepth]; }
-  Index points() const { return Index{kernels_.points()} * kernels_.points(); }
+  Index points() const { return tiles_.points(); }
+  Index most_tiles() const { return tiles_.output_tiles(tiling_.size); }
   Index all_strips() const { return ceil_div(problem().out_channels, strips_.width); }
   Index chunk_channels() const { return even_piece(problem().in_channels, kWeightChunk); }
   Index pass_width() const { return round_up(strips_.most(pass_strips_), job_.lanes()); }
@@ -190,13 +197,12 @@ class Winograd final : public Schedule {
   void lay_out() {
     Extents size = with_channels(tiling_.size);
     input_.lay_out(size);
-    const int side = kernels_.points();
-    inputs_ = {side, tiles_.input_tiles(size),
+    inputs_ = {tiles_.points_and_peak(), tiles_.input_tiles(size),
                Buffer{.floats = round_up(size[kIn], job_.lanes())}.spread().floats};
-    products_ = {side, tiles_.output_tiles(size), pass_width()};
+    products_ = {points(), tiles_.output_tiles(size), pass_width()};
     weights_ = own_weights_
-                   ? PointBuffer(side, 1, chunk_channels() * strips_.width)
-                   : PointBuffer(side, all_strips(), depth().taps * size[kIn] * strips_.width);
+                   ? PointBuffer(points(), 1, chunk_channels() * strips_.width)
+                   : PointBuffer(points(), all_strips(), depth().taps * size[kIn] * strips_.width);
     size[kOut] = pass_width();
     output_ = stages_output_ ? channels_last_buffer(size, kOut, kGroup) : Buffer{problem().out};
     const Extents taps{1, 1, kernels_.taps, kernels_.taps, 1, strips_.width, chunk_channels()};
@@ -269,9 +275,7 @@ class Winograd final : public Schedule {
     }
   }
 
-  // Columns that a last strip lacks are computed from stale values, and never used.
-  void transform_weights(const float* group, Index strip, const Chunk& chunk, float* to,
-                         Scratch& scratch) const {
+  void pack_taps(const float* group, Index strip, const Chunk& chunk, Scratch& scratch) const {
     const Layout& layout = problem().weight;
     const Range columns = piece(strip, strips_.width, problem().out_channels);
     pack(columns.size(), chunk.channels.size())
@@ -279,6 +283,12 @@ class Winograd final : public Schedule {
              group + columns.begin * layout[kOut] + chunk.depth_tap * layout[kDepth] +
                  chunk.channels.begin * layout[kIn],
              scratch.taps);
+  }
+
+  // Columns that a last strip lacks are computed from stale values, and never used.
+  void transform_weights(const float* group, Index strip, const Chunk& chunk, float* to,
+                         Scratch& scratch) const {
+    pack_taps(group, strip, chunk, scratch);
     kernels_.weight({.from = scratch.taps,
                      .to = to,
                      .tiles = {&kWholeTile, 1},
@@ -351,37 +361,117 @@ class Winograd final : public Schedule {
     }
   }
 
-  bool run_task(const Operands& operands, const Shared& shared, Index task,
+  // Fills scratch.faint, and returns whether it lists any output.
+  bool find_faint(const kernels::WinogradTransform& input, const Extents& size,
+                  Scratch& scratch) const {
+    const Index per_slice = tiles_.per_slice(size);
+    const Index outputs = size[kDepth] * per_slice;
+    const Index inputs = tiles_.input_slices(size) * per_slice;
+    kernels::FaintSearch search{.input = input,
+                                .slices = depth().taps,
+                                .slice_tiles = depth().dilation * per_slice,
+                                .least_share = kLeastShareOfPeak};
+    bool found = false;
+    for (Index image = 0; image < size[kBatch]; ++image) {
+      search.input.tiles = input.tiles.subspan(image * inputs, inputs);
+      search.input.to = input.to + image * inputs * input.tile_step;
+      search.outputs = {scratch.output_tiles + image * outputs, static_cast<std::size_t>(outputs)};
+      search.faint = scratch.faint + image * outputs;
+      found |= kernels_.find_faint(search);
+    }
+    return found;
+  }
+
+  // The two ends of one pass over a block of tiles.
+  struct Transforms {
+    kernels::WinogradTransform input;
+    kernels::WinogradTransform output;
+  };
+
+  // Lists the faint outputs, and all those of any tile with a result that is not finite.
+  void list_patch(const Transforms& ends, const Extents& size, bool is_finite,
+                  Scratch& scratch) const {
+    const Index per_slice = tiles_.per_slice(size);
+    const Index per_image = size[kDepth] * per_slice;
+    scratch.patch.start(ends.input, ends.output);
+    kernels::WinogradTransform one = ends.output;
+    for (Index tile = 0; tile < std::ssize(ends.output.tiles); ++tile, one.from += one.tile_step) {
+      one.tiles = ends.output.tiles.subspan(tile, 1);
+      const kernels::FaintOutputs faint = is_finite || kernels_.output(one)
+                                              ? scratch.faint[tile]
+                                              : kernels::FaintOutputs{pixels_in(one.tiles[0])};
+      if (faint.all == 0) continue;
+      scratch.patch.add(tile + tile / per_image * depth().halo() * per_slice, one.tiles[0], faint);
+    }
+  }
+
+  // Strips are judged one by one, since threads may share them out in any way.
+  void patch(const Operands& operands, const Box& box, const Transforms& pass, bool is_finite,
+             Scratch& scratch) const {
+    const float* const group = operands.other + box[kGroup].begin * problem().weight[kGroup];
+    const Index slice_tiles = depth().dilation * tiles_.per_slice(size_of(box));
+    for (Index first = box[kOut].begin; first < box[kOut].end;) {
+      const Index index = first / strips_.width;
+      const Range channels = strips_.channels_of({index, index + 1});
+      const Index skipped = first - box[kOut].begin;
+      Transforms ends = pass;
+      ends.output.from += skipped;
+      ends.output.to += skipped;
+      ends.output.channels = channels.size();
+      if (ends.output.bias != nullptr) ends.output.bias += skipped;
+      list_patch(ends, size_of(box), is_finite, scratch);
+      scratch.patch.clear_sums();
+      for (; first < channels.end && scratch.patch.has_sums(); first += strips_.width) {
+        const Range columns{first - channels.begin,
+                            std::min(first + strips_.width, channels.end) - channels.begin};
+        for_each_chunk([&](const Chunk& chunk) {
+          pack_taps(group, first / strips_.width, chunk, scratch);
+          scratch.patch.sum({.weights = scratch.taps,
+                             .layout = taps_.layout,
+                             .taps = kernels_.taps,
+                             .first_tile = chunk.depth_tap * slice_tiles,
+                             .channels = chunk.channels,
+                             .columns = columns});
+        });
+      }
+      scratch.patch.add_bias();
+      first = channels.end;
+    }
+  }
+
+  void run_task(const Operands& operands, const Shared& shared, Index task,
                 Scratch& scratch) const {
     Box box = box_of(tiling_.total);
     tiling_.place(task, kOutputSet, box);
-    kernels::WinogradTransform forth{.from = input_.load(operands.in, box, scratch.input),
-                                     .to = scratch.inputs,
-                                     .point_step = inputs_.point_step,
-                                     .tile_step = inputs_.tile_step,
-                                     .channels = problem().in_channels};
-    tiles_.list_inputs(input_, box, scratch.tiles, forth);
-    kernels_.input(forth);
+    Transforms ends{.input = {.from = input_.load(operands.in, box, scratch.input),
+                              .to = scratch.inputs,
+                              .point_step = inputs_.point_step,
+                              .tile_step = inputs_.tile_step,
+                              .channels = problem().in_channels},
+                    .output = {.from = scratch.products,
+                               .point_step = products_.point_step,
+                               .tile_step = products_.tile_step}};
+    kernels::WinogradTransform& output = ends.output;
+    tiles_.list_inputs(input_, box, scratch.input_tiles, ends.input);
+    tiles_.list_outputs(output_.layout, size_of(box), scratch.output_tiles, output);
+    kernels_.input(ends.input);
+    const bool has_faint = find_faint(ends.input, size_of(box), scratch);
 
-    kernels::WinogradTransform back{.from = scratch.products,
-                                    .point_step = products_.point_step,
-                                    .tile_step = products_.tile_step};
-    tiles_.list_outputs(output_.layout, size_of(box), scratch.tiles, back);
     const kernels::Contract rows = list_rows(size_of(box), scratch);
     const Range strips = box[kOut];
     for (Index first = strips.begin; first < strips.end; first += pass_strips_) {
       box[kOut] = strips_.channels_of({first, std::min(first + pass_strips_, strips.end)});
       multiply(operands, shared, box, rows, scratch);
       float* const target = operands.result + problem().out.offset(box);
-      back.to = stages_output_ ? scratch.output : target;
-      back.channels = box[kOut].size();
+      output.to = stages_output_ ? scratch.output : target;
+      output.channels = box[kOut].size();
       if (operands.bias != nullptr) {
-        back.bias = operands.bias + box[kGroup].begin * problem().out_channels + box[kOut].begin;
+        output.bias = operands.bias + box[kGroup].begin * problem().out_channels + box[kOut].begin;
       }
-      if (!kernels_.output(back)) return false;
+      const bool is_finite = kernels_.output(output);
+      if (has_faint || !is_finite) patch(operands, box, ends, is_finite, scratch);
       if (stages_output_) unstage(size_of(box)).run(table(), scratch.output, target);
     }
-    return true;
   }
 
   const kernels::WinogradKernels& kernels_;

@@ -1,11 +1,13 @@
 // A weight gradient by Winograd's transform. Products of transformed inputs and gradients are
-// summed over tiles point by point, and each task transforms its sums back once.
+// summed over tiles point by point, and each task transforms its sums back once. A channel
+// whose gradient is faint beside the products that went into it is then summed again, directly.
 
 #include <cmath>
 #include <cstring>
 
 #include "base/text.h"
 #include "conv/weight_grad.h"
+#include "conv/winograd_guard.h"
 #include "conv/winograd_tiles.h"
 #include "kernels/cost.h"
 #include "kernels/run_list.h"
@@ -20,6 +22,10 @@ constexpr Index kMostTiles = 96;
 constexpr Index kMostChannels = 144;
 // Each tile of weights transforms its pixels anew, which is about this share of its time.
 constexpr double kWasteWeight = 0.45;
+// Tiles that are all alike add up their rounding errors, each at most this share of its product.
+constexpr double kErrorPerTile = 1e-6;
+// A direct plan takes about this many times as long.
+constexpr double kDirectSlowdown = 2;
 
 class WinogradGrad final : public WeightGrad<WinogradGrad> {
  public:
@@ -76,9 +82,72 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
                 stages_grad_ ? ", gradient staged" : "", describe_slabs());
   }
 
+  void share(int workers) override {
+    WeightGrad::share(workers);
+    for (const Dim dim : {kIn, kOut}) {
+      Job one = job_;
+      Correlation& problem = one.problem;
+      problem.groups = (dim == kIn ? problem.in_channels : problem.out_channels) = 1;
+      for (Layout* layout : {&problem.in, &problem.out, &problem.weight}) {
+        layout->step[kGroup] = layout->step[dim] = 0;
+      }
+      one_channel_[dim - kOut] = make_exact_grad(one);
+      one_channel_[dim - kOut]->share(useful_workers(one_channel(dim).cycles(), workers));
+    }
+  }
+
+  Index shared_bytes() const override {
+    return bytes_of<Faint>(*this) +
+           std::max({WeightGrad::shared_bytes(), one_channel(kIn).shared_bytes(),
+                     one_channel(kOut).shared_bytes()});
+  }
+  Index worker_bytes() const override {
+    return std::max({WeightGrad::worker_bytes(), one_channel(kIn).worker_bytes(),
+                     one_channel(kOut).worker_bytes()});
+  }
+
+  bool run(const Operands& operands, const Team& team, Arena arena) const override {
+    if (!operands_suit_winograd_grad(problem(), operands)) return false;
+    const Faint faint(*this, arena);
+    Arena workers = arena;
+    take_partials(workers);
+    const auto products_of = [&, bytes = worker_bytes()](int worker) {
+      Arena own = workers.for_worker(worker, bytes);
+      return Scratch(*this, own).peak_products;
+    };
+    for (int worker = 0; worker < team.workers(); ++worker) {
+      std::fill_n(products_of(worker), all_channels(), 0.0F);
+    }
+    if (!WeightGrad::run(operands, team, arena)) return false;
+
+    const KernelFloatMode mode;
+    float* const products = products_of(0);
+    for (int worker = 1; worker < team.workers(); ++worker) {
+      std::transform(products, products + all_channels(), products_of(worker), products,
+                     [](float a, float b) { return std::max(a, b); });
+    }
+    if (mark_faint(operands.result, products, faint) > kDirectSlowdown * cycles_) return false;
+    for_each_channel([&](Index index, Dim dim, const Box& start) {
+      if (!faint.channels[index]) return;
+      one_channel(dim).run(
+          {operands.in + problem().in.offset(start), operands.other + problem().out.offset(start),
+           operands.result + problem().weight.offset(start)},
+          team.for_work(one_channel(dim).cycles()), arena);
+    });
+    return true;
+  }
+
+  struct Faint {
+    Faint(const WinogradGrad& self, Arena& arena)
+        : channels(arena.take<bool>(self.all_channels())) {}
+
+    bool* channels;
+  };
+
   struct Scratch {
     Scratch(const WinogradGrad& self, Arena& arena)
-        : input{arena.take<float>(self.input_.floats())},
+        : peak_products(arena.take<float>(self.all_channels())),
+          input{arena.take<float>(self.input_.floats())},
           grad(arena.take<float>(self.stages_grad_ ? self.grad_.floats : 0)),
           inputs(arena.take<float>(self.inputs_.floats)),
           grads(arena.take<float>(self.grads_.floats)),
@@ -89,6 +158,8 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
           c_rows(arena.take<Index>(self.most_rows())),
           runs(arena.take<kernels::Run>(self.tiling_.size[kBatch])) {}
 
+    // For each channel, the largest product of its peak in a tile and the other side's.
+    float* peak_products;
     InputStage::Memory input;
     float* grad;
     float* inputs;
@@ -113,15 +184,14 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
 
   void lay_out() {
     const Extents size = with_channels(tiling_.size);
-    const int side = kernels_.points();
     const auto pitch = [&](Index channels) {
       return Buffer{.floats = round_up(channels, job_.lanes())}.spread().floats;
     };
     input_.lay_out(size);
     grad_ = stages_grad_ ? channels_last_buffer(size, kOut, kGroup) : Buffer{problem().out};
-    inputs_ = {side, tiles_.input_tiles(size), pitch(size[kIn])};
-    grads_ = {side, tiles_.output_tiles(size), pitch(size[kOut])};
-    sums_ = {side, most_rows(), pitch(size[kOut])};
+    inputs_ = {tiles_.points_and_peak(), tiles_.input_tiles(size), pitch(size[kIn])};
+    grads_ = {tiles_.points_and_peak(), tiles_.output_tiles(size), pitch(size[kOut])};
+    sums_ = {points(), most_rows(), pitch(size[kOut])};
     Extents taps = weight_extents(problem(), size);
     taps[kOut] = sums_.tile_step;
     taps_ = Buffer().add(taps, {kOut, kIn, kDepth}).spread().add(taps, {kWidth, kHeight});
@@ -138,6 +208,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
   void add(const Operands& operands, const Box& box, Scratch& scratch) const {
     const Extents size = size_of(box);
     transform(operands, box, scratch);
+    raise_peak_products(box, scratch);
 
     const Index slice_step = tiles_.per_slice(size) * inputs_.tile_step;
     const Index per_image = size[kDepth] * tiles_.per_slice(size);
@@ -186,9 +257,61 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
 
  private:
   const Axis& depth() const { return problem().axes[kDepth]; }
-  Index points() const { return Index{kernels_.points()} * kernels_.points(); }
+  Index points() const { return tiles_.points(); }
+  const Schedule& one_channel(Dim dim) const { return *one_channel_[dim - kOut]; }
   Index most_rows() const { return depth().taps * rows_.most(tiling_.size[kIn]); }
   double channel_pairs() const { return real(problem().weights() / kernels_.taps / kernels_.taps); }
+
+  // Channels are numbered by group, with its input channels first.
+  Index group_channels() const { return problem().in_channels + problem().out_channels; }
+  Index all_channels() const { return problem().groups * group_channels(); }
+
+  // Calls visit(number, kIn or kOut, a box that starts at the channel).
+  template <class Visit>
+  void for_each_channel(const Visit& visit) const {
+    const Extents extents = problem().extents();
+    Index index = 0;
+    for (Index group = 0; group < problem().groups; ++group) {
+      for (const Dim dim : {kIn, kOut}) {
+        Box start;
+        start[kGroup].begin = group;
+        for (; start[dim].begin < extents[dim]; ++start[dim].begin) visit(index++, dim, start);
+      }
+    }
+  }
+
+  // Returns the cycles that summing the marked channels again would take.
+  double mark_faint(const float* result, const float* peak_products, const Faint& faint) const {
+    const double tiles = real(tiles_.output_tiles(tiling_.total));
+    const float share = std::max(kLeastShareOfPeak, static_cast<float>(tiles * kErrorPerTile));
+    double cycles = 0;
+    for_each_channel([&](Index index, Dim dim, const Box& start) {
+      faint.channels[index] = has_faint_tap(problem(), result + problem().weight.offset(start), dim,
+                                            share * peak_products[index]);
+      if (faint.channels[index]) cycles += one_channel(dim).cycles();
+    });
+    return cycles;
+  }
+
+  void raise_peak_products(const Box& box, Scratch& scratch) const {
+    const Extents size = size_of(box);
+    const Index per_slice = tiles_.per_slice(size);
+    float* const group = scratch.peak_products + box[kGroup].begin * group_channels();
+    kernels::PeakProducts args{
+        .input = {nullptr, inputs_.tile_step, size[kIn], group + box[kIn].begin},
+        .grad = {scratch.grads + points() * grads_.point_step, grads_.tile_step, size[kOut],
+                 group + problem().in_channels + box[kOut].begin},
+        .tiles = size[kDepth] * per_slice};
+    for (Index image = 0; image < size[kBatch]; ++image) {
+      for (Index tap = 0; tap < depth().taps; ++tap) {
+        const Index slice = image * tiles_.input_slices(size) + tap * depth().dilation;
+        args.input.peaks =
+            scratch.inputs + points() * inputs_.point_step + slice * per_slice * inputs_.tile_step;
+        kernels_.raise_peak_products(args);
+      }
+      args.grad.peaks += args.tiles * grads_.tile_step;
+    }
+  }
 
   double finishing_cycles() const {
     return channel_pairs() / real(job_.lanes()) *
@@ -273,11 +396,18 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
   PointBuffer grads_;
   PointBuffer sums_;  // Its tiles are input channels, for each tap along the depth.
   Buffer taps_;       // The sums after their transform.
+  std::array<std::unique_ptr<Schedule>, 2> one_channel_;  // Of the output, and of the input.
 };
 
 }  // namespace
 
 void add_winograd_grad(const Job& job, Schedules& schedules) {
+  // A tap that only ever falls on padding is faint whatever the data.
+  for (const Axis& axis : job.problem.axes) {
+    for (const Index tap : {Index{0}, axis.taps - 1}) {
+      if (Range{0, axis.out}.within(inside(axis.origin(tap), axis.stride, axis.in)).empty()) return;
+    }
+  }
   for_each_winograd(job, [&](const kernels::WinogradKernels& kernels) {
     schedules.push_back(std::make_unique<WinogradGrad>(job, kernels));
   });

@@ -60,6 +60,9 @@ class WinogradTiles {
 
   Index cell(int dim) const { return kernels_.outputs * problem_.axes[dim].dilation; }
 
+  Index points() const { return Index{kernels_.points()} * kernels_.points(); }
+  Index points_and_peak() const { return points() + 1; }
+
   Index per_slice(const Extents& size) const { return along(kHeight, size) * along(kWidth, size); }
   Index output_tiles(const Extents& size) const {
     return size[kBatch] * size[kDepth] * per_slice(size);
@@ -104,10 +107,10 @@ class WinogradTiles {
 // Points of tiles in the Winograd domain: [point][tile][channel].
 struct PointBuffer {
   PointBuffer() = default;
-  PointBuffer(int points, Index tiles, Index tile_floats)
+  PointBuffer(Index points, Index tiles, Index tile_floats)
       : tile_step(tile_floats),
         point_step(odd_lines(tiles * tile_floats)),
-        floats(Index{points} * points * point_step) {}
+        floats(points * point_step) {}
 
   Index tile_step = 0;
   Index point_step = 0;

@@ -12,6 +12,7 @@
 #include "kernels/cells.h"
 #include "kernels/prefetcher.h"
 #include "kernels/rows.h"
+#include "kernels/winograd.h"
 
 namespace cliffless::kernels {
 
@@ -188,45 +189,6 @@ struct SumRows {
   Index rows = 0;
   Index columns = 0;
   float* out = nullptr;
-};
-
-// One square of an image, and which of its rows and columns exist (bit i for the i-th).
-struct WinogradTile {
-  Index offset = 0;
-  std::uint8_t rows = 0;
-  std::uint8_t columns = 0;
-};
-
-// Moves squares between an image, where element (i, j) of channel c is at
-//   tile.offset + i * row_step + j * column_step + c,
-// and the Winograd domain, where point p of tile t is at p * point_step + t * tile_step + c.
-// Missing elements read as zero and are not written. `channels` is at least one vector.
-struct WinogradTransform {
-  const float* from = nullptr;
-  float* to = nullptr;
-  std::span<const WinogradTile> tiles;
-  Index row_step = 0;
-  Index column_step = 0;
-  Index point_step = 0;
-  Index tile_step = 0;
-  Index channels = 0;
-  const float* bias = nullptr;  // Added per channel on the way back to the image.
-};
-
-// F(outputs, taps) along both axes, on points() × points() products.
-struct WinogradKernels {
-  using Forth = void (*)(const WinogradTransform&);
-  using Back = bool (*)(const WinogradTransform&);  // False if a result is not finite.
-
-  int outputs = 0;
-  int taps = 0;
-  Forth input = nullptr;
-  Forth weight = nullptr;
-  Forth grad_output = nullptr;
-  Back output = nullptr;
-  Back grad_weight = nullptr;
-
-  int points() const { return outputs + taps - 1; }
 };
 
 // The kernels of one instruction set.

@@ -48,7 +48,7 @@ add_test_process(sweep_odd SweepOddRows.*)
 add_test_process(shape_files ShapeFiles.*)
 add_test_process(random_problems RandomProblems.*)
 add_test_process(random_families RandomWinograd.* RandomBands.*)
-add_test_process(numerics LongSums.* NonFinite.* Subnormals.*)
+add_test_process(numerics LongSums.* NonFinite.* ReceptiveField.* Subnormals.*)
 add_test_process(rnn Rnn*)
 add_test_process(threads ThreadPool.* SameBits.* Callers.* FloatMode.*)
 # Whatever the others leave, so that no new test is forgotten.

@@ -78,7 +78,7 @@ TEST(LongSums, OfBroadcastOperandsStayAccurate) {
 
 // Spoils one value of `spoiled`, and expects just what the reference gives.
 void check_containment(const Shape& shape, Array<float> Operands::* spoiled, Random& random) {
-  Operands operands = random_operands(shape.problem, DataKind::kIntegers, random);
+  Operands operands = random_operands(shape.problem, DataKind::kReals, random);
   std::vector<float>& values = (operands.*spoiled).values;
   const Index last = std::ssize(values) - 1;
   const Index index =

@@ -87,9 +87,7 @@ void expect_bounded_workspace(Question question) {
 
 void expect_sane_candidates(const Question& question) {
   const std::vector<ConvPlan> plans = question.candidates();
-  const ConvPlan chosen = question.plan();
-  ASSERT_FALSE(plans.empty()) << question.line(chosen);
-  EXPECT_EQ(plans.front().describe(), chosen.describe()) << question.line(chosen);
+  ASSERT_FALSE(plans.empty()) << to_row(question.shape);
   for (const ConvPlan& plan : plans) {
     EXPECT_EQ(plan.pass(), question.pass) << question.line(plan);
     EXPECT_FALSE(plan.describe().empty()) << question.line(plan);
@@ -99,8 +97,16 @@ void expect_sane_candidates(const Question& question) {
   }
 }
 
-TEST(Planner, OffersSaneCandidatesWithTheChosenOneFirst) {
-  for_each_question(speed_shapes(), expect_sane_candidates);
+TEST(Planner, OffersSaneCandidates) { for_each_question(speed_shapes(), expect_sane_candidates); }
+
+TEST(Planner, ChoosesTheCandidateWithTheLeastEstimateForOneCore) {
+  for_each_question(speed_shapes(), [](Question question) {
+    question.options.machine.threads = 1;
+    const ConvPlan chosen = question.plan();
+    for (const ConvPlan& plan : question.candidates()) {
+      EXPECT_LE(chosen.estimated_seconds(), plan.estimated_seconds()) << question.line(plan);
+    }
+  });
 }
 
 TEST(Planner, PlansHugeProblemsWithoutOverflow) {

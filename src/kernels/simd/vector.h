@@ -56,6 +56,18 @@ HWY_INLINE Vec magnitude(Vec value) { return hn::Abs(value); }
 HWY_INLINE Vec with_sign(Vec positive, Vec sign) { return hn::CopySignToAbs(positive, sign); }
 HWY_INLINE float sum_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(Tag(), value)); }
 
+// These three may or may not heed a NaN.
+HWY_INLINE float largest_lane(Vec value) { return hn::GetLane(hn::MaxOfLanes(Tag(), value)); }
+HWY_INLINE bool any_greater(Vec a, Vec b) { return !hn::AllFalse(Tag(), hn::Gt(a, b)); }
+HWY_INLINE Vec larger_magnitude(Vec positive, Vec value) {
+#if HWY_TARGET == HWY_AVX3
+  constexpr int kLargerMagnitudeWithoutSign = 0b1011;
+  return Vec{_mm512_range_ps(positive.raw, value.raw, kLargerMagnitudeWithoutSign)};
+#else
+  return hn::Max(positive, hn::Abs(value));
+#endif
+}
+
 // Lane i becomes lane sources[i].
 HWY_INLINE Vec permute(Vec value, const std::int32_t* sources) {
   return hn::TableLookupLanes(value, hn::SetTableIndices(Tag(), sources));

@@ -1,6 +1,8 @@
 // Toom-Cook transforms on four points (0, ±1, ∞) or six (0, ±5/8, ±3/2, ∞). The six halve the
 // rounding error of the usual 0, ±1, ±2, and their powers are exact in float32.
 
+#include <bit>
+
 #include "kernels/simd/target.h"
 #include "kernels/simd/vector.h"
 
@@ -117,18 +119,19 @@ constexpr bool is_whole(const WinogradTile& tile, int size) {
 }
 
 // The offset of the vector at `channel`; a ragged last one overlaps the one before.
-HWY_INLINE Index vector_at(const WinogradTransform& args, Index channel) {
-  return channel + kLanes <= args.channels ? channel : args.channels - kLanes;
+HWY_INLINE Index vector_at(Index channels, Index channel) {
+  return channel + kLanes <= channels ? channel : channels - kLanes;
 }
 
-template <class Rule, bool kWhole>
+template <class Rule, bool kPeaks, bool kWhole>
 HWY_INLINE void tile_to_points(const WinogradTransform& args, const WinogradTile tile,
                                float* points) {
   const Index column_step = args.column_step;
   const Index point_step = args.point_step * Rule::kOut;
   for (Index channel = 0; channel < args.channels; channel += kLanes) {
-    const Index at = vector_at(args, channel);
+    const Index at = vector_at(args.channels, channel);
     Vec halfway[Rule::kOut][Rule::kIn];
+    Vec peak = zero();
     for (int i = 0; i < Rule::kIn; ++i) {
       Vec in[Rule::kIn];
       Vec out[Rule::kOut];
@@ -138,9 +141,18 @@ HWY_INLINE void tile_to_points(const WinogradTransform& args, const WinogradTile
         in[j] = kWhole || has(present, j) ? load(from) : zero();
         advance(from, column_step);
       }
+      if constexpr (kPeaks) {
+        // A row's own chain keeps the latency out of the loop over rows.
+        Vec row_peak = magnitude(in[0]);
+        CLIFFLESS_UNROLL for (int j = 1; j < Rule::kIn; ++j) {
+          row_peak = larger_magnitude(row_peak, in[j]);
+        }
+        peak = at_least(peak, row_peak);
+      }
       Rule::apply(in, out);
       CLIFFLESS_UNROLL for (int j = 0; j < Rule::kOut; ++j) halfway[j][i] = out[j];
     }
+    if constexpr (kPeaks) store(peak, points + Rule::kOut * point_step + at);
     for (int j = 0; j < Rule::kOut; ++j) {
       Vec out[Rule::kOut];
       Rule::apply(halfway[j], out);
@@ -153,15 +165,15 @@ HWY_INLINE void tile_to_points(const WinogradTransform& args, const WinogradTile
   }
 }
 
-template <class Rule>
+template <class Rule, bool kPeaks>
 void to_points(const WinogradTransform& shared_args) {
   const WinogradTransform args = shared_args;  // A copy cannot alias the stores.
   float* points = args.to;
   for (const WinogradTile& tile : args.tiles) {
     if (is_whole(tile, Rule::kIn)) {
-      tile_to_points<Rule, true>(args, tile, points);
+      tile_to_points<Rule, kPeaks, true>(args, tile, points);
     } else {
-      tile_to_points<Rule, false>(args, tile, points);
+      tile_to_points<Rule, kPeaks, false>(args, tile, points);
     }
     points += args.tile_step;
   }
@@ -175,7 +187,7 @@ HWY_INLINE Vec tile_from_points(const WinogradTransform& args, const WinogradTil
   const Index point_step = args.point_step * Rule::kIn;
   Vec poison = zero();
   for (Index channel = 0; channel < args.channels; channel += kLanes) {
-    const Index at = vector_at(args, channel);
+    const Index at = vector_at(args.channels, channel);
     Vec halfway[Rule::kOut][Rule::kIn];
     for (int j = 0; j < Rule::kIn; ++j) {
       Vec in[Rule::kIn];
@@ -220,16 +232,113 @@ bool from_points(const WinogradTransform& shared_args) {
   return sum_lanes(poison) == 0;
 }
 
+HWY_INLINE Vec raise_to_row(Vec peak, const float* row, Index channels) {
+  for (Index channel = 0; channel < channels; channel += kLanes) {
+    peak = at_least(peak, load(row + vector_at(channels, channel)));
+  }
+  return peak;
+}
+
+// Whether a channel of one pixel of an output tile's input exceeds `least`, in any slice.
+HWY_INLINE bool exceeds(const FaintSearch& args, Index tile, int pixel, Vec least) {
+  const WinogradTransform& input = args.input;
+  const int i = pixel / kPixelRowBits;
+  const int j = pixel % kPixelRowBits;
+  for (Index slice = 0; slice < args.slices; ++slice) {
+    const WinogradTile& square = input.tiles[tile + slice * args.slice_tiles];
+    if (!has(square.rows, i) || !has(square.columns, j)) continue;
+    const float* const from =
+        input.from + square.offset + i * input.row_step + j * input.column_step;
+    for (Index channel = 0; channel < input.channels; channel += kLanes) {
+      const Vec value = load(from + vector_at(input.channels, channel));
+      if (any_greater(magnitude(value), least)) return true;
+    }
+  }
+  return false;
+}
+
+// Those of `outputs` in whose field nothing exceeds `least`. The last pixel of a field lies in the
+// most other fields, so on ordinary data at most four vectors are read.
+template <int kTaps>
+HWY_INLINE PixelSet fields_within(const FaintSearch& args, Index tile, PixelSet outputs,
+                                  Vec least) {
+  constexpr unsigned kSpan = (1U << kTaps) - 1;
+  constexpr PixelSet kField = pixels_in({0, kSpan, kSpan});
+  constexpr int kLastTap = (kTaps - 1) * (kPixelRowBits + 1);
+  PixelSet within = 0;
+  PixelSet unread = ~PixelSet{0};
+  while (outputs != 0) {
+    const int output = std::countr_zero(outputs);
+    const PixelSet left = kField << output & unread;
+    if (left == 0) {
+      within |= PixelSet{1} << output;
+      outputs &= outputs - 1;
+      continue;
+    }
+    const int pixel = std::bit_width(left) - 1;
+    unread ^= PixelSet{1} << pixel;
+    if (exceeds(args, tile, pixel, least)) {
+      // What wraps round to the row above lands beyond its outputs.
+      outputs &= ~(pixel >= kLastTap ? kField << (pixel - kLastTap) : kField >> (kLastTap - pixel));
+    }
+  }
+  return within;
+}
+
+template <int kOutputs, int kTaps>
+bool find_faint(const FaintSearch& args) {
+  constexpr Index kPoints = kOutputs + kTaps - 1;
+  static_assert(kPoints <= kPixelRowBits);
+  const WinogradTransform& input = args.input;
+  const float* const peaks = input.to + kPoints * kPoints * input.point_step;
+  PixelSet any = 0;
+  for (Index tile = 0; tile < std::ssize(args.outputs); ++tile) {
+    Vec lanes = zero();
+    for (Index slice = 0; slice < args.slices; ++slice) {
+      const Index row = (tile + slice * args.slice_tiles) * input.tile_step;
+      lanes = raise_to_row(lanes, peaks + row, input.channels);
+    }
+    FaintOutputs faint;
+    if (const float peak = largest_lane(lanes); peak != 0) {
+      const Vec least = splat(peak * args.least_share);
+      faint.all = fields_within<kTaps>(args, tile, pixels_in(args.outputs[tile]), least);
+      faint.zero = fields_within<kTaps>(args, tile, faint.all, zero());
+    }
+    args.faint[tile] = faint;
+    any |= faint.all;
+  }
+  return any != 0;
+}
+
+void raise_peak_products(const PeakProducts& args) {
+  for (Index tile = 0; tile < args.tiles; ++tile) {
+    const auto raise = [tile](const PeakProducts::Side& side,
+                              const PeakProducts::Side& other) HWY_ATTR {
+      const Vec factor = splat(
+          largest_lane(raise_to_row(zero(), other.peaks + tile * other.step, other.channels)));
+      for (Index channel = 0; channel < side.channels; channel += kLanes) {
+        const Index at = vector_at(side.channels, channel);
+        const Vec product = mul(load(side.peaks + tile * side.step + at), factor);
+        store(at_least(load(side.largest + at), product), side.largest + at);
+      }
+    };
+    raise(args.input, args.grad);
+    raise(args.grad, args.input);
+  }
+}
+
 template <int kOutputs, int kTaps>
 constexpr WinogradKernels winograd() {
   constexpr int kPoints = kOutputs + kTaps - 1;
   return {.outputs = kOutputs,
           .taps = kTaps,
-          .input = &to_points<InputRule<kPoints>>,
-          .weight = &to_points<EvaluateRule<kPoints, kTaps, true>>,
-          .grad_output = &to_points<EvaluateRule<kPoints, kOutputs, false>>,
+          .input = &to_points<InputRule<kPoints>, true>,
+          .grad_output = &to_points<EvaluateRule<kPoints, kOutputs, false>, true>,
+          .weight = &to_points<EvaluateRule<kPoints, kTaps, true>, false>,
           .output = &from_points<GatherRule<kPoints, kOutputs, false>>,
-          .grad_weight = &from_points<GatherRule<kPoints, kTaps, true>>};
+          .grad_weight = &from_points<GatherRule<kPoints, kTaps, true>>,
+          .find_faint = &find_faint<kOutputs, kTaps>,
+          .raise_peak_products = &raise_peak_products};
 }
 
 }  // namespace

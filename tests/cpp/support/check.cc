@@ -45,9 +45,9 @@ void check_round(const Shape& shape, const Coverage& coverage, const Round& roun
         EXPECT_FALSE(plans.empty()) << to_row(shape) << " | " << to_string(call.pass);
         for (const ConvPlan& plan : plans) {
           const Array<float> actual = rig.run(target, plan, coverage.executor);
-          const bool exact = plan.is_direct() && round.data == DataKind::kIntegers;
+          const bool exact = round.data == DataKind::kIntegers;
           rig.expect_no(exact ? answer.check_exact(actual) : answer.check_close(actual));
-          ++(plan.is_direct() ? tally.direct : tally.winograd);
+          ++(plan.is_direct() ? tally.direct : exact ? tally.handed_over : tally.winograd);
           if (plan.describe().find("bands") != std::string::npos) ++tally.bands;
         }
       }
@@ -69,6 +69,9 @@ Tally check_against_reference(const Shape& shape, const Coverage& coverage) {
       if (has_failed_enough()) break;
       check_round(shape, filled, round, random, tally);
       if (failure_count() > failures) break;
+    }
+    if (coverage.depth == Depth::kChosenOnIntegers && tally.handed_over > 0) {
+      check_round(shape, filled, {DataKind::kReals, Placement::kAtEnd}, random, tally);
     }
   } catch (const Error& error) {
     ADD_FAILURE() << to_row(shape) << " | planning threw " << error.what();

@@ -17,7 +17,7 @@ inline constexpr std::array<Call, 5> kCalls = {{{ConvPass::kForward, false},
                                                 {ConvPass::kGradBias}}};
 
 enum class Depth : std::uint8_t {
-  kChosenOnIntegers,  // The chosen plan, on integers, at one placement.
+  kChosenOnIntegers,  // The chosen plan at one placement, on integers; Winograd on reals too.
   kChosen,            // Also on reals, so that it meets a guard page at each end.
   kEveryCandidate,    // Each candidate, and also once unaligned.
 };
@@ -34,11 +34,11 @@ struct Coverage {
 struct Tally {
   int direct = 0;
   int winograd = 0;
+  int handed_over = 0;  // By Winograd, on integers.
   int bands = 0;  // Among the direct ones.
 };
 
-// Compares each call with the reference: direct plans must be exact on integers, and all must be
-// close.
+// Compares each call with the reference: it must be exact on integers, and close on reals.
 Tally check_against_reference(const Shape& shape, const Coverage& coverage = {});
 
 }  // namespace cliffless::testing

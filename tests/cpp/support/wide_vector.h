@@ -101,6 +101,15 @@ HWY_INLINE Vec low_bits_as_exponent(Vec value) {
   return {hn::BitCast(Half(), hn::ShiftLeft<23>(hn::BitCast(bits, value.low))),
           hn::BitCast(Half(), hn::ShiftLeft<23>(hn::BitCast(bits, value.high)))};
 }
+HWY_INLINE float largest_lane(Vec value) {
+  return hn::GetLane(hn::MaxOfLanes(Half(), hn::Max(value.low, value.high)));
+}
+HWY_INLINE bool any_greater(Vec a, Vec b) {
+  return !hn::AllFalse(Half(), hn::Or(a.low > b.low, a.high > b.high));
+}
+HWY_INLINE Vec larger_magnitude(Vec positive, Vec value) {
+  return at_least(positive, magnitude(value));
+}
 HWY_INLINE Vec in_register(Vec value) { return value; }
 HWY_INLINE float sum_lanes(Vec value) {
   return hn::GetLane(hn::SumOfLanes(Half(), value.low + value.high));
