@@ -1,4 +1,4 @@
-# For a dependency that the system lacks.
+# For a dependency that the system lacks, or has in too old a version.
 
 include(FetchContent)
 if(POLICY CMP0135)
@@ -7,7 +7,7 @@ endif()
 
 # Sets <name>_SOURCE_DIR. The archive's own build is not run: SOURCE_SUBDIR names no folder.
 macro(cliffless_download name package url sha256)
-  message(STATUS "${name} is not installed (Debian: ${package}), so it is downloaded")
+  message(STATUS "No suitable ${name} is installed (Debian: ${package}), so it is downloaded")
   FetchContent_Declare(${name} URL ${url} URL_HASH SHA256=${sha256} SOURCE_SUBDIR none)
   FetchContent_MakeAvailable(${name})
 endmacro()

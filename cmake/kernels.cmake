@@ -3,8 +3,27 @@
 
 include(${CMAKE_CURRENT_LIST_DIR}/download.cmake)
 
+# Sets `result` to the version of the Highway in `folder`, or to "" if it states none.
+function(cliffless_highway_version folder result)
+  set(defines "")
+  foreach(header highway.h base.h)  # Later releases state it in the second.
+    if(EXISTS "${folder}/hwy/${header}")
+      file(STRINGS "${folder}/hwy/${header}" lines REGEX "^#define HWY_(MAJOR|MINOR|PATCH) ")
+      string(APPEND defines "${lines};")
+    endif()
+  endforeach()
+  set(${result} "" PARENT_SCOPE)
+  if(defines MATCHES "MAJOR +([0-9]+).*MINOR +([0-9]+).*PATCH +([0-9]+)")
+    set(${result} ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3} PARENT_SCOPE)
+  endif()
+endfunction()
+
 find_path(CLIFFLESS_HIGHWAY_DIR hwy/highway.h DOC "The folder that holds hwy/highway.h")
-if(NOT CLIFFLESS_HIGHWAY_DIR)
+cliffless_highway_version("${CLIFFLESS_HIGHWAY_DIR}" cliffless_highway_found)
+if("${cliffless_highway_found}" VERSION_LESS 1.0.3)
+  if(CLIFFLESS_HIGHWAY_DIR)
+    message(STATUS "The Highway in ${CLIFFLESS_HIGHWAY_DIR} is older than 1.0.3")
+  endif()
   cliffless_download(highway libhwy-dev
     https://github.com/google/highway/archive/refs/tags/1.0.3.tar.gz
     566fc77315878473d9a6bd815f7de78c73734acdcb745c3dde8579560ac5440e)

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,37 @@ def test_the_licences_of_linked_code_are_installed_beside_the_extension(tmp_path
         assert re.search("(?i)copyright.*warrant", text, re.DOTALL)
         assert "#include" not in text
         assert "Files: debian/" not in text
+
+
+def write_highway(folder, header, version):
+    (folder / "hwy").mkdir(parents=True)
+    (folder / "LICENSE").write_text(f"The licence of the {folder.name} copy")
+    (folder / "hwy/highway.h").touch()
+    parts = zip(("MAJOR", "MINOR", "PATCH"), version, strict=False)
+    (folder / "hwy" / header).write_text("".join(f"#define HWY_{n} {v}\n" for n, v in parts))
+
+
+def test_a_highway_that_is_too_old_gives_way_to_the_download(tmp_path):
+    system, download, build = tmp_path / "system", tmp_path / "download", tmp_path / "build"
+    write_highway(download, "highway.h", (1, 0, 3))
+    for header, version, used in [
+        ("highway.h", (0, 16, 0), download),
+        ("highway.h", (1, 0, 3), system),
+        ("highway.h", (1, 0, 2), download),
+        ("base.h", (1, 2, 0), system),
+        ("highway.h", (), download),
+    ]:
+        shutil.rmtree(system, ignore_errors=True)
+        write_highway(system, header, version)
+        run(
+            *("cmake", "-S", ROOT, "-B", build, f"-DCMAKE_INCLUDE_PATH={system}"),
+            f"-DFETCHCONTENT_SOURCE_DIR_HIGHWAY={download}",
+            *("-DCLIFFLESS_BUILD_PYTHON=ON", f"-DPython_EXECUTABLE={sys.executable}"),
+        )
+        commands = (build / "compile_commands.json").read_text()
+        assert [f for f in (system, download) if f"-isystem {f} " in commands] == [used]
+        notice = (build / "python/third-party-licences/highway.txt").read_text()
+        assert notice == (used / "LICENSE").read_text()
 
 
 def test_the_extension_exports_only_its_entry_point():
