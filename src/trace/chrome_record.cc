@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "trace/json_text.h"
 #include "trace/tensorflow.h"
@@ -52,6 +53,20 @@ Convention convention_of(const Record& record) {
   return {written, Category::kOther, Format::kChrome};
 }
 
+// A tool that rewrote the file may have made 1 into 1.0 or 1e0. An id may also be any name.
+void respell_id(std::string& id) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  if (std::ranges::all_of(id, is_digit) && (id.size() < 2 || id[0] != '0')) return;
+  const char* const end = id.data() + id.size();
+  double number = 0;
+  const auto [stop, error] = std::from_chars(id.data(), end, number);
+  constexpr double kLargestExact = 0x1p53;
+  if (error == std::errc() && stop == end && std::abs(number) <= kLargestExact &&
+      number == std::trunc(number)) {
+    id = std::to_string(static_cast<std::int64_t>(number));
+  }
+}
+
 std::uint32_t link_number(std::string_view text) {
   std::uint64_t number = 0;
   std::from_chars(text.data(), text.data() + text.size(), number);
@@ -87,6 +102,10 @@ void Record::clear() {
 }
 
 void RecordReader::add(Record& record) {
+  for (std::string* id : {&record.process, &record.thread, &record.stream, &record.correlation,
+                          &record.external_id}) {
+    respell_id(*id);
+  }
   const char phase = record.phase.size() == 1 ? record.phase[0] : '\0';
   if (phase == 'M') {
     if (record.name == "process_name") process_names_[record.process] = record.label;

@@ -1,11 +1,12 @@
 #include "trace/events.h"
 
-#include <limits>
-
 #include "trace/error.h"
 
 namespace cliffless::trace {
 namespace {
+
+// About 10 GB of memory; a pipe may have no end.
+constexpr Id kMostEvents = 100'000'000;
 
 template <typename Value>
 void gather(std::vector<Value>& column, const std::vector<Id>& order) {
@@ -25,7 +26,7 @@ Id Strings::intern(std::string_view text) {
 }
 
 void Events::add(const Event& event) {
-  if (size() == std::numeric_limits<Id>::max()) {
+  if (size() == kMostEvents) {
     throw TraceError("it has more than the limit of " + std::to_string(size()) + " events");
   }
   start.push_back(event.start);

@@ -1,6 +1,7 @@
 #include "trace/read.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "trace/chrome_json.h"
 #include "trace/encoding.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr std::size_t kHeadMiB = 4;
 // Inflating this much takes under a second.
 constexpr std::size_t kMostBytesCheckedForDamage = std::size_t{256} << 20;
+// A pipe may have no end. What a trace keeps beside its events, such as stack frames, is far less.
+constexpr std::size_t kLongestLullGiB = 1;
 
 // What users mistake for a trace that we read.
 struct Signature {
@@ -71,8 +74,23 @@ void throw_if_damaged(Input& inflated) {
   }
 }
 
+// Refuses a source that goes on and on without adding to `events`.
+Source watched(Source source, const Events& events) {
+  return [source = std::move(source), &events, seen = Id{0},
+          lull = std::size_t{0}](std::string& out) mutable {
+    const std::size_t kept = out.size();
+    const bool more = source(out);
+    lull = std::exchange(seen, events.size()) == events.size() ? lull + out.size() - kept : 0;
+    if (lull > kLongestLullGiB << 30) {
+      throw TraceError("it goes on without an event for longer than the limit of " +
+                       std::to_string(kLongestLullGiB) + " GiB");
+    }
+    return more;
+  };
+}
+
 bool read_bytes(Input& bytes, Events& events) {
-  Input text(as_utf8(bytes));
+  Input text(watched(as_utf8(bytes), events));
   return read_text(text, events);
 }
 
@@ -99,8 +117,8 @@ bool read_gzip(Input& file, Events& events) {
 }  // namespace
 
 Events read(Source source) {
-  Input file(std::move(source));
   Events events;
+  Input file(watched(std::move(source), events));
   const bool whole = is_gzip(file) ? read_gzip(file, events) : read_bytes(file, events);
   if (events.size() == 0) refuse_for_no_events(events, whole);
   events.truncated = !whole;

@@ -80,8 +80,9 @@ def test_a_missing_file_is_refused(tmp_path):
         (b"", b"plain text\n", "not a trace"),
         (b'{"traceEvents": [{"name": "', b"x", "limit of 64 MiB"),
         (b'{"traceEvents": [{"ts": 0.', b"0", "limit of 64 MiB"),
+        (b"onednn_verbose,info\n", b"\0", "limit of 1 GiB"),
     ],
-    ids=["array", "object", "text", "string", "number"],
+    ids=["array", "object", "text", "string", "number", "log"],
 )
 def test_an_endless_file_is_refused(head, filler, cause):
     heads, chunk = [head + filler], filler * (65_536 // len(filler))

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -53,11 +54,37 @@ def test_pytorch_metadata_and_arguments():
     assert trace.tracks[trace.track[7]].label == "stream 8"
 
 
-@pytest.mark.parametrize("number", [8.0, "8"])
+@pytest.mark.parametrize("number", [8.0, "8", "8.00", "0.8e1"])
 def test_whole_numbers_in_other_spellings(number):
     shaped = event("aten::mm", 0, 1, **{"Input Dims": [[number, 2], [[number]]]})
     trace = read(document([shaped], distributedInfo={"rank": number}))
     assert repr((trace.rank, trace.details(0).shapes)) == "(8, ((8, 2), ((8,),)))"
+
+
+@pytest.mark.parametrize("spelling", ["{}.0", "{}.000", "{}e0", "{}0E-1", '"{}"', '"{}.0"'])
+@pytest.mark.parametrize("key", ["id", "pid", "tid", "correlation", "Process Group Name"])
+def test_ids_in_other_spellings(key, spelling):
+    link = {"correlation": 25, "Process Group Name": 3}
+    events = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": 7, "args": {"name": "stream 7"}},
+        event("cudaLaunchKernel", 0, 1, "cuda_runtime", **link),
+        event("gemm", 2, 1, "kernel", tid=7, **link),
+        event("relu", 4, 1, "kernel", tid=7),
+    ]
+    text = document(events, deviceProperties=[{"id": 0, "name": "T4"}, {"id": 1, "name": "A100"}])
+    written = re.findall(rf'"{key}": ([1-9]\d*)', text.decode())
+    for count in range(1, len(written) + 1):  # Mixed with the plain spelling, and then alone.
+        respelt = re.sub(
+            rf'("{key}": )([1-9]\d*)',
+            lambda match: match[1] + spelling.format(match[2]),
+            text.decode(),
+            count=count,
+        )
+        trace = read(respelt.encode())
+        assert trace.devices[0]["name"] == "A100"
+        assert trace.tracks == [("1", "1", "", False), ("1", "7", "stream 7", True)]
+        assert (trace.launch.tolist(), trace.details(0).group) == ([-1, 0, -1], "3")
+    assert written
 
 
 def test_pytorch_schema_of_2021():

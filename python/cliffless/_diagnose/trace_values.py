@@ -3,7 +3,10 @@
 import json
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
+
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,11 @@ def of_type(value: Any, default: Any) -> Any:
 
 
 def whole_number(value: Any) -> int | None:
-    """A tool that rewrote the file may have made 8 into 8.0 or "8"."""
-    digits = re.fullmatch(r"([0-9]{1,19})(\.0)?", str(value))
-    return int(digits[1]) if digits and int(digits[1]) < 2**62 else None
+    """A tool that rewrote the file may have made 8 into 8.0, "8" or "8.00e0"."""
+    if not _NUMBER.fullmatch(text := str(value).strip()):
+        return None
+    number = Decimal(text)
+    return int(number) if number < 2**62 and number == int(number) else None
 
 
 def _sizes(value: Any) -> tuple[Any, ...]:
@@ -71,6 +76,8 @@ def parse_details(text: str) -> Details:
             fields[key] = tuple(str(item) for item in of_type(value, []))
         elif key in ("bytes", "elements", "group_size"):
             fields[key] = whole_number(value) or 0
+        elif key == "group" and (number := whole_number(value)) is not None:
+            fields[key] = str(number)
         else:
             fields[key] = of_type(value, getattr(Details, key))
     return Details(**fields)

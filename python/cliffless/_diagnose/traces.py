@@ -134,7 +134,7 @@ class Trace:
         counts = np.bincount(self.track[self.on_device], minlength=len(self.tracks))
         busiest = self.tracks[int(counts.argmax())].process
         named = [one for one in listed if isinstance(of_type(one, {}).get("name"), str)]
-        return sorted(named, key=lambda device: str(device.get("id")) != busiest)
+        return sorted(named, key=lambda device: str(whole_number(device.get("id"))) != busiest)
 
     @cached_property
     def has_shapes(self) -> bool:
