@@ -3,7 +3,7 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "conv/candidates.h"
+#include "cpu/conv/candidates.h"
 #include "support/harness.h"
 #include "support/layer.h"
 #include "support/peak.h"

@@ -33,7 +33,7 @@ endif()
 # Adds cliffless::kernels::<name>::table() to `owner`. Further arguments are compile definitions.
 function(cliffless_add_kernels owner name highway_target)
   set(objects cliffless_kernels_${name})
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernels/simd/*.cc)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/*.cc)
   add_library(${objects} OBJECT ${sources})
   target_include_directories(${objects} PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                 ${PROJECT_SOURCE_DIR}/src)

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "base/host.h"
+#include "cpu/runtime/host.h"
 #include "support/errors.h"
 
 namespace cliffless::testing {

@@ -10,7 +10,7 @@
 #include <limits>
 
 #include "base/text.h"
-#include "norm/planner.h"
+#include "cpu/norm/planner.h"
 #include "support/errors.h"
 #include "support/executors.h"
 #include "support/guarded.h"

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <functional>
 
-#include "conv/candidates.h"
+#include "cpu/conv/candidates.h"
 #include "support/check.h"
 
 namespace cliffless::testing {

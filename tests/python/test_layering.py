@@ -9,13 +9,17 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "cliffless"
 OPERATIONS = "conv", "dropout", "norm", "pool", "rnn"
+CPU_BASICS = "cpu/runtime", "cpu/kernels", "cpu/cost"
 
 # What each folder may include besides itself. `cliffless` is the public headers.
 INCLUDES = {
     "include/cliffless": set(),
     "src/base": {"cliffless"},
-    "src/kernels": {"cliffless", "base", "hwy"},
-    **{f"src/{name}": {"cliffless", "base", "kernels"} for name in OPERATIONS},
+    "src/problem": {"cliffless", "base"},
+    "src/cpu/runtime": {"cliffless", "base"},
+    "src/cpu/kernels": {"cliffless", "base", "hwy"},
+    "src/cpu/cost": {"cliffless", "base", "cpu/runtime", "cpu/kernels"},
+    **{f"src/cpu/{name}": {"cliffless", "base", "problem", *CPU_BASICS} for name in OPERATIONS},
     "src/trace": {"rapidjson"},
     "python/binding": {"cliffless", "trace", "nanobind"},
 }
@@ -37,16 +41,17 @@ DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 
 def test_every_source_folder_has_a_rule():
-    assert {f"src/{folder.name}" for folder in (ROOT / "src").iterdir()} <= set(INCLUDES)
+    folders = [*ROOT.glob("src/*"), *ROOT.glob("src/cpu/*")]
+    assert {str(folder.relative_to(ROOT)) for folder in folders} <= {"src/cpu", *INCLUDES}
 
 
 @pytest.mark.parametrize("folder", INCLUDES)
 def test_includes(folder):
     files = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".cc", ".h")]
     assert files
-    allowed = INCLUDES[folder] | SYSTEM_FOLDERS | {Path(folder).name}
+    allowed = INCLUDES[folder] | SYSTEM_FOLDERS | {folder.split("/", 1)[1]}
     for path in files:
-        included = set(re.findall(r'^#include ["<]([^/">]+)/', path.read_text(), re.MULTILINE))
+        included = set(re.findall(r'^#include ["<]((?:cpu/)?\w+)/', path.read_text(), re.MULTILINE))
         assert included <= allowed, path
         assert "hwy" not in included or path.parent.name == "simd", path
 

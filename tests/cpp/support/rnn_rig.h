@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "rnn/planner.h"
+#include "cpu/rnn/planner.h"
 #include "support/guarded.h"
 #include "support/rnn_case.h"
 #include "support/targets.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cliffless/conv.h"
-#include "conv/candidates.h"
+#include "cpu/conv/candidates.h"
 
 namespace cliffless::testing {
 

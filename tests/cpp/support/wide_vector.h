@@ -1,6 +1,6 @@
 #pragma once
 
-// Stands in for src/kernels/simd/vector.h with AVX-512's 16 lanes and 32 registers, so that the
+// Stands in for src/cpu/kernels/simd/vector.h with AVX-512's 16 lanes and 32 registers, so that the
 // plans and tile shapes of such a machine are tested on one that lacks it.
 
 #include <cstdint>

@@ -1,0 +1,134 @@
+// A bias gradient, as the weight gradient of a pointwise layer whose other operand is all ones.
+
+#include <cstring>
+
+#include "base/text.h"
+#include "cpu/conv/grad/weight_grad.h"
+#include "cpu/cost/model.h"
+
+namespace cliffless::conv {
+namespace {
+
+constexpr double kTileFloats = 16384;
+constexpr double kStartFloats = 500;  // What a tile costs beyond its data, as floats moved.
+constexpr Index kFewestPixels = 256;
+// Rows added one after another. More would cost accuracy, and outrun the prefetcher.
+constexpr Index kSumRows = 32;
+// Shorter rows of pixels are better summed with the channels in the lanes.
+constexpr Index kShortRow = 16;
+
+class BiasGrad final : public WeightGrad<BiasGrad> {
+ public:
+  explicit BiasGrad(const Job& job)
+      : WeightGrad(job),
+        contiguity_(job.problem.in, kInTensorSet, tiling_.total),
+        channels_in_lanes_((problem().in[kIn] == 1 || tiling_.total[kWidth] < kShortRow) &&
+                           problem().in_channels >= job.lanes() / 2),
+        is_staged_(problem().in[channels_in_lanes_ ? kIn : kWidth] != 1) {
+    tiling_.unit[kIn] = channels_in_lanes_ ? kLineFloats : 1;
+    tiling_.shrink(
+        kInTensorSet, [](const Extents& size) { return floats_of(size) <= kTileFloats; },
+        [&](const Extents& size) { return waste(size); });
+    const double floats = problem().in_floats();
+    cycles_ = kernels::overlapped(floats / real(job.lanes()) * (is_staged_ ? 4 : 1),
+                                  kernels::memory_cycles(job.machine, floats, floats));
+    choose_slabs({.work = cycles_}, kFewestPixels, Buffer().add(tiling_.total, {kIn}));
+  }
+
+  std::string describe() const override {
+    return text("direct, ", channels_in_lanes_ ? "channels" : "pixels", " in lanes, gradient ",
+                is_staged_ ? "staged" : "in place", describe_slabs());
+  }
+
+  struct Scratch {
+    Scratch(const BiasGrad& self, Arena& arena)
+        : tile(arena.take<float>(self.is_staged_ ? self.tile_.floats : 0)),
+          sums(arena.take<float>(3 * self.tiling_.size[kIn])) {}
+
+    float* tile;
+    float* sums;  // Three rows: of the slab, of the tile, and of the latest few pixels.
+  };
+
+  double waste(const Extents& size) const {
+    return contiguity_.slowdown(size) + (kStartFloats + 16 * real(size[kIn])) / floats_of(size);
+  }
+
+  void lay_out() {
+    const Extents& size = tiling_.size;
+    tile_ = !is_staged_ ? Buffer{problem().in}
+            : channels_in_lanes_
+                ? channels_last_buffer(size, kIn, kGroup)
+                : Buffer().add(size, {kWidth, kHeight, kDepth, kBatch}).spread().add(size, {kIn});
+  }
+
+  void begin(const Box& /*box*/, Scratch& scratch) const { clear(scratch.sums); }
+
+  void add(const Operands& operands, const Box& box, Scratch& scratch) const {
+    const Extents size = size_of(box);
+    const float* tile = operands.in + problem().in.offset(box);
+    if (is_staged_) {
+      tile_copy(kernels::FarSide::kSource, kInTensorSet, size, problem().in, tile_.layout)
+          .run(table(), tile, scratch.tile);
+      tile = scratch.tile;
+    }
+    float* const tile_sums = scratch.sums + tiling_.size[kIn];
+    clear(tile_sums);
+    const Layout& layout = tile_.layout;
+    for (Index n = 0; n < size[kBatch]; ++n) {
+      for (Index z = 0; z < size[kDepth]; ++z) {
+        for (Index y = 0; y < size[kHeight]; ++y) {
+          add_row(tile + n * layout[kBatch] + z * layout[kDepth] + y * layout[kHeight], size,
+                  tile_sums);
+        }
+      }
+    }
+    add_next(scratch.sums, size[kIn]);
+  }
+
+  static Sums end(const Box& /*box*/, Scratch& scratch) {
+    Layout layout;
+    layout.step[kIn] = 1;
+    return {{scratch.sums, layout}};
+  }
+
+ private:
+  static double floats_of(const Extents& size) { return real(pixels_of(size)) * real(size[kIn]); }
+
+  void clear(float* sums) const {
+    std::memset(sums, 0, static_cast<std::size_t>(tiling_.size[kIn] * kFloatBytes));
+  }
+
+  // Adds the next row of sums to this one.
+  void add_next(float* sums, Index channels) const {
+    table().sum_rows({sums, tiling_.size[kIn], 2, channels, sums});
+  }
+
+  void add_row(const float* row, const Extents& size, float* sums) const {
+    const Layout& layout = tile_.layout;
+    if (!channels_in_lanes_) {
+      for (Index channel = 0; channel < size[kIn]; ++channel) {
+        sums[channel] += table().sum(row + channel * layout[kIn], size[kWidth]);
+      }
+      return;
+    }
+    for (Index x = 0; x < size[kWidth]; x += kSumRows) {
+      table().sum_rows({.in = row + x * layout[kWidth],
+                        .step = layout[kWidth],
+                        .rows = std::min(kSumRows, size[kWidth] - x),
+                        .columns = size[kIn],
+                        .out = sums + tiling_.size[kIn]});
+      add_next(sums, size[kIn]);
+    }
+  }
+
+  Contiguity contiguity_;
+  bool channels_in_lanes_;
+  bool is_staged_;
+  Buffer tile_;
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> make_bias_grad(const Job& job) { return std::make_unique<BiasGrad>(job); }
+
+}  // namespace cliffless::conv

@@ -1,0 +1,152 @@
+// Checks a call against its plan, and runs the plan's schedule.
+
+#include "base/call.h"
+#include "base/text.h"
+#include "cpu/conv/candidates.h"
+#include "cpu/conv/plan_state.h"
+#include "cpu/conv/staging/tile_copy.h"
+#include "cpu/cost/clock.h"
+
+namespace cliffless {
+namespace {
+
+constexpr double kCallSeconds = 1e-6;
+
+void check_pass(ConvPass planned, ConvPass called) {
+  if (planned == called) return;
+  fail("conv: ", to_string(called), "() was called on a plan for ", to_string(planned));
+}
+
+// A vector of one value per output channel, at any stride.
+void check_bias(const char* name, const ConstTensor& bias, Index channels) {
+  const Index stride = bias.strides.size() > 0 ? bias.strides[0] : 1;
+  check_tensor("conv", name, bias, {channels}, {stride});
+}
+
+}  // namespace
+
+void ConvPlan::State::run(conv::Operands operands, Index bias_step,
+                          const Resources& resources) const {
+  check_resources("conv", resources, workspace_bytes, job.machine.isa);
+  const CallLog log;
+
+  // Schedules see the bias as dense.
+  Arena arena(resources.workspace.data());
+  const bool has_bias = pass == ConvPass::kForward || pass == ConvPass::kGradBias;
+  float* const dense_bias = arena.take<float>(has_bias ? problem.out_channels : 0);
+  const auto copy_bias = [&](const float* from, Index from_step, float* to, Index to_step) {
+    kernels::StridedCopy(kernels::FarSide::kSource, {{problem.out_channels, from_step, to_step}})
+        .run(*job.table, from, to);
+  };
+  if (operands.bias != nullptr && bias_step != 1) {
+    copy_bias(operands.bias, bias_step, dense_bias, 1);
+    operands.bias = dense_bias;
+  }
+  float* const result = operands.result;
+  if (pass == ConvPass::kGradBias) {
+    operands.result = dense_bias;
+  } else if (pass != ConvPass::kGradWeight) {
+    operands.other += job.problem.weight_origin;
+  }
+
+  bool fell_back = false;
+  if (schedule != nullptr) {
+    const Team team(resources.executor, workers);
+    fell_back = !schedule->run(operands, team, arena);
+    if (fell_back) fallback->run(operands, team, arena);
+  } else if (pass == ConvPass::kGradWeight || pass == ConvPass::kGradBias) {
+    const float zero = 0;
+    conv::tile_copy(kernels::FarSide::kTarget, conv::kWeightTensorSet,
+                    conv::weight_extents(job.problem, job.problem.extents()), {},
+                    job.problem.weight)
+        .run(*job.table, &zero, operands.result);
+  }
+  if (pass == ConvPass::kGradBias) copy_bias(dense_bias, 1, result, bias_step);
+
+  if (log.is_on()) {
+    log.write(problem.to_string(), to_string(pass),
+              describe() + (fell_back ? ", handed to a direct plan" : ""));
+  }
+}
+
+std::string ConvPlan::State::describe() const {
+  if (schedule == nullptr) return "nothing to compute";
+  return text(schedule->describe(), ", ", counted(schedule->tasks(), "task"), ", ",
+              to_string(job.machine.isa));
+}
+
+ConvPlan::ConvPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+ConvPlan::ConvPlan(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
+                   const ConvOptions& options)
+    : ConvPlan(ConvPlanner::candidates(problem, pass, strides, options, nullptr, 1).front()) {}
+
+const ConvProblem& ConvPlan::problem() const { return state_->problem; }
+ConvPass ConvPlan::pass() const { return state_->pass; }
+const ConvStrides& ConvPlan::strides() const { return state_->strides; }
+std::size_t ConvPlan::workspace_bytes() const { return state_->workspace_bytes; }
+std::string ConvPlan::describe() const { return state_->describe(); }
+
+bool ConvPlan::is_direct() const {
+  return state_->schedule == nullptr || state_->schedule->is_direct();
+}
+
+Index ConvPlanner::tasks(const ConvPlan& plan) {
+  return plan.state_->schedule == nullptr ? 0 : plan.state_->schedule->tasks();
+}
+
+double ConvPlan::estimated_seconds() const {
+  if (state_->schedule == nullptr) return kCallSeconds;
+  const double workers = real(std::min<Index>(state_->workers, state_->schedule->tasks()));
+  // Workers share caches, bandwidth and a power budget; `bench/run two_threads` measures this.
+  constexpr double kAddedWorkerShare = 0.72;
+  const double speedup = 1 + kAddedWorkerShare * (workers - 1);
+  return kCallSeconds + state_->schedule->cycles() / speedup / kernels::kCyclesPerSecond;
+}
+
+void ConvPlan::forward(const ConstTensor& input, const ConstTensor& weight, const ConstTensor& bias,
+                       const Tensor& output, const Resources& resources) const {
+  const State& state = *state_;
+  check_pass(state.pass, ConvPass::kForward);
+  check_tensor("conv", "input", input, state.input_shape, state.strides.input);
+  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight);
+  check_tensor("conv", "output", output, state.output_shape, state.strides.output);
+  if (bias.data != nullptr) check_bias("bias", bias, state.problem.out_channels);
+  state.run({input.data, weight.data, output.data, bias.data}, bias.strides[0], resources);
+}
+
+void ConvPlan::grad_input(const ConstTensor& grad_output, const ConstTensor& weight,
+                          const Tensor& grad_input, const Resources& resources) const {
+  const State& state = *state_;
+  check_pass(state.pass, ConvPass::kGradInput);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
+  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight);
+  check_tensor("conv", "grad_input", grad_input, state.input_shape, state.strides.input);
+  state.run({grad_output.data, weight.data, grad_input.data}, 1, resources);
+}
+
+void ConvPlan::grad_weight(const ConstTensor& input, const ConstTensor& grad_output,
+                           const Tensor& grad_weight, const Resources& resources) const {
+  const State& state = *state_;
+  check_pass(state.pass, ConvPass::kGradWeight);
+  check_tensor("conv", "input", input, state.input_shape, state.strides.input);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
+  check_tensor("conv", "grad_weight", grad_weight, state.weight_shape, state.strides.weight);
+  conv::Operands operands{input.data, grad_output.data, grad_weight.data};
+  if (state.problem.transposed) std::swap(operands.in, operands.other);
+  state.run(operands, 1, resources);
+}
+
+void ConvPlan::grad_bias(const ConstTensor& grad_output, const Tensor& grad_bias,
+                         const Resources& resources) const {
+  const State& state = *state_;
+  check_pass(state.pass, ConvPass::kGradBias);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
+  check_bias("grad_bias", grad_bias, state.problem.out_channels);
+  if (grad_bias.strides[0] == 0 && state.problem.out_channels > 1) {
+    fail("conv: grad_bias is written, so its stride must not be zero");
+  }
+  state.run({grad_output.data, nullptr, grad_bias.data}, grad_bias.strides[0], resources);
+}
+
+}  // namespace cliffless

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cpu/conv/schedule.h"
+
+namespace cliffless::conv {
+
+template <class T>
+struct WeightView {
+  T* data;
+  Layout layout;
+};
+
+// Copies all the job's weights, on as much of the team as that is worth.
+void copy_weights(const Job& job, const Team& team, WeightView<const float> from,
+                  WeightView<float> to);
+
+}  // namespace cliffless::conv

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "cpu/conv/correlation.h"
+
+namespace cliffless::conv {
+
+// A set of dimensions, as bits.
+using DimSet = unsigned;
+inline constexpr DimSet kPixelSet = 0b0001111;
+inline constexpr DimSet kWeightSet = 0b1110000;
+inline constexpr DimSet kOutputSet = 0b0111111;
+
+// Plans do not depend on the number of threads, so each must be divisible among this many.
+inline constexpr Index kServerCores = 64;
+
+constexpr bool fills_a_server(Index tasks) {
+  return 4 * tasks >= 3 * round_up(tasks, kServerCores);
+}
+
+// What a tile, and each row of a plane, cost beyond their data, as floats moved.
+inline constexpr double kTaskFloats = 2000;
+inline constexpr double kRowFloats = 12;
+
+// A box cut into equal tiles. `waste` below scores a tile size: lower is better.
+struct Tiling {
+  explicit Tiling(const Extents& extents) : total(extents), size(extents) { unit.fill(1); }
+
+  Index count(int dim) const { return ceil_div(total[dim], size[dim]); }
+  Index count_over(DimSet dims) const;
+
+  // Sets `dims` of `box` to those of the index-th tile over them.
+  void place(Index index, DimSet dims, Box& box) const;
+
+  // Halves the one of `dims` that wastes least. False if none can be halved.
+  template <class Waste>
+  bool halve(DimSet dims, const Waste& waste) {
+    Extents best = size;
+    double least = std::numeric_limits<double>::infinity();
+    for (int dim = 0; dim < kDims; ++dim) {
+      if ((dims >> dim & 1) == 0 || size[dim] <= unit[dim]) continue;
+      Extents halved = size;
+      halved[dim] = even_piece(total[dim], round_up(ceil_div(size[dim], 2), unit[dim]), unit[dim]);
+      // A near tie goes to the outer dimension, which keeps rows long.
+      if (const double score = waste(halved); score < least * 0.999) {
+        least = score;
+        best = halved;
+      }
+    }
+    return std::exchange(size, best) != best;
+  }
+
+  // Halves until fits(size), or nothing is left to halve.
+  template <class Fits, class Waste>
+  void shrink(DimSet dims, const Fits& fits, const Waste& waste) {
+    while (!fits(size) && halve(dims, waste)) {
+    }
+  }
+
+  // Cuts `dims` further, to the size at which `workers` finish soonest with `repeats` tasks for
+  // each tile. Smaller tiles leave less idle time, and waste more.
+  template <class Waste>
+  void share(DimSet dims, int workers, Index repeats, const Waste& waste) {
+    if (workers == 1) return;
+    const double first_waste = waste(size);
+    Extents best = size;
+    double least = imbalance(dims, workers, repeats, size);
+    const auto try_size = [&](const Extents& trial) {
+      const double wasted = waste(trial);
+      const double time = imbalance(dims, workers, repeats, trial) *
+                          (1 + waste_weight * std::log2(std::max(wasted / first_waste, 1.0)));
+      if (time < least) {
+        least = time;
+        best = trial;
+      }
+      return wasted;
+    };
+    for (int attempt = 0; attempt < 2; ++attempt, unit = finest_units()) {
+      while (imbalance(dims, workers, repeats, size) > kBalanced && halve(dims, try_size)) {
+      }
+    }
+    size = best;
+  }
+
+  Extents finest_units() const {
+    Extents finest = unit;
+    for (int dim = 0; dim < kDims; ++dim)
+      finest[dim] = fine_unit[dim] > 0 ? fine_unit[dim] : unit[dim];
+    return finest;
+  }
+
+  Extents total;
+  Extents size;
+  Extents unit{};              // Sizes are multiples of these, or the total.
+  Extents fine_unit{};         // Where set, what `unit` falls to rather than leave workers idle.
+  bool groups_inner = false;   // Neighbouring tiles differ in group rather than in place.
+  double waste_weight = 0.11;  // The share of the time that is added when a tile's waste doubles.
+
+ private:
+  static constexpr double kBalanced = 1.05;
+
+  // The time until the last worker finishes, relative to all finishing together.
+  double imbalance(DimSet dims, int workers, Index repeats, const Extents& tile) const;
+};
+
+// How a tile falls apart in a tensor's memory. Each piece restarts the hardware's prefetcher.
+class Contiguity {
+ public:
+  // `dims` are those the tensor has, and `total` the extents that tiles are cut from.
+  Contiguity(const Layout& layout, DimSet dims, const Extents& total);
+
+  // What moving a tile costs, relative to moving as many floats in one piece.
+  double slowdown(const Extents& size) const;
+
+ private:
+  std::array<int, kDims> order_{};  // By stride.
+  int rank_ = 0;
+  Extents total_;
+  double innermost_step_ = 1;
+};
+
+inline constexpr DimSet kInTensorSet = kPixelSet | 1U << kGroup | 1U << kIn;
+
+}  // namespace cliffless::conv

@@ -1,0 +1,416 @@
+// A weight gradient by Winograd's transform. Products of transformed inputs and gradients are
+// summed over tiles point by point, and each task transforms its sums back once. A channel
+// whose gradient is faint beside the products that went into it is then summed again, directly.
+
+#include <cmath>
+#include <cstring>
+
+#include "base/text.h"
+#include "cpu/conv/grad/weight_grad.h"
+#include "cpu/conv/winograd/guard.h"
+#include "cpu/conv/winograd/tiles.h"
+#include "cpu/cost/model.h"
+#include "cpu/kernels/run_list.h"
+
+namespace cliffless::conv {
+namespace {
+
+// Tiles in one sum: fewer spend too much on loading and storing the results.
+constexpr Index kMostTiles = 96;
+// Channels on each side of a task's sums. Every task transforms its own inputs and gradients, and
+// this many make that small beside the products.
+constexpr Index kMostChannels = 144;
+// Each tile of weights transforms its pixels anew, which is about this share of its time.
+constexpr double kWasteWeight = 0.45;
+// Tiles that are all alike add up their rounding errors, each at most this share of its product.
+constexpr double kErrorPerTile = 1e-6;
+// A direct plan takes about this many times as long.
+constexpr double kDirectSlowdown = 2;
+
+class WinogradGrad final : public WeightGrad<WinogradGrad> {
+ public:
+  WinogradGrad(const Job& job, const kernels::WinogradKernels& kernels)
+      : WeightGrad(job),
+        kernels_(kernels),
+        tiles_(problem(), kernels),
+        input_(job_, winograd_staging(problem())),
+        grad_contiguity_(problem().out, kOutputSet, tiling_.total),
+        stages_grad_(problem().out[kOut] != 1) {
+    const Extents extents = tiling_.total;
+    vectors_ = kernels::best_vectors(
+        table(), {.rows = extents[kIn], .columns = extents[kOut], .depth = 64}, 4);
+    rows_ = {extents[kIn], job.lanes(), job.lanes()};
+    columns_ = {extents[kOut], job.lanes(), job.lanes()};
+    tiling_.total[kIn] = rows_.count();
+    tiling_.total[kOut] = columns_.count();
+    tiling_.unit[kIn] = ceil_div(kLineFloats, job.lanes());
+    tiling_.unit[kOut] = vectors_;
+    for (const int dim : {kIn, kOut}) {
+      tiling_.fine_unit[dim] = 1;
+      tiling_.size[dim] =
+          even_piece(tiling_.total[dim], kMostChannels / job.lanes(), tiling_.unit[dim]);
+    }
+    tiling_.size[kGroup] = 1;
+    tiling_.waste_weight = kWasteWeight;
+    for (const int dim : {kHeight, kWidth}) tiling_.unit[dim] = tiles_.cell(dim);
+    const auto wasted = [&](const Extents& size) { return waste(size); };
+    tiling_.shrink(
+        kPixelSet, [&](const Extents& size) { return tiles_.output_tiles(size) <= kMostTiles; },
+        wasted);
+    tiling_.shrink(
+        kWeightSet, [&](const Extents& size) { return footprint(size) <= kMaxStagedFloats * 0.75; },
+        wasted);
+    if (footprint(tiling_.size) > kMaxStagedFloats * 0.75) {
+      cycles_ = HUGE_VAL;
+      return;
+    }
+    const double products = real(tiles_.output_tiles(extents)) * real(points()) * channel_pairs();
+    choose_slabs({.work = products / real(2 * job.lanes()), .per_slab = finishing_cycles()},
+                 kMostTiles / 4 * kernels.outputs * kernels.outputs,
+                 Buffer().add(weight_extents(problem(), extents),
+                              {kOut, kIn, kDepth, kWidth, kHeight, kGroup}));
+    input_.choose_classes(tiling_.size);
+    lay_out();
+    cycles_ = estimate() * kWinogradHandicap;
+  }
+
+  bool is_direct() const override { return false; }
+  bool needs_fallback() const override { return true; }
+
+  std::string describe() const override {
+    return text(tiles_.describe(), ", output channels in lanes, ", input_.describe(),
+                stages_grad_ ? ", gradient staged" : "", describe_slabs());
+  }
+
+  void share(int workers) override {
+    WeightGrad::share(workers);
+    for (const Dim dim : {kIn, kOut}) {
+      Job one = job_;
+      Correlation& problem = one.problem;
+      problem.groups = (dim == kIn ? problem.in_channels : problem.out_channels) = 1;
+      for (Layout* layout : {&problem.in, &problem.out, &problem.weight}) {
+        layout->step[kGroup] = layout->step[dim] = 0;
+      }
+      one_channel_[dim - kOut] = make_exact_grad(one);
+      one_channel_[dim - kOut]->share(useful_workers(one_channel(dim).cycles(), workers));
+    }
+  }
+
+  Index shared_bytes() const override {
+    return bytes_of<Faint>(*this) +
+           std::max({WeightGrad::shared_bytes(), one_channel(kIn).shared_bytes(),
+                     one_channel(kOut).shared_bytes()});
+  }
+  Index worker_bytes() const override {
+    return std::max({WeightGrad::worker_bytes(), one_channel(kIn).worker_bytes(),
+                     one_channel(kOut).worker_bytes()});
+  }
+
+  bool run(const Operands& operands, const Team& team, Arena arena) const override {
+    if (!operands_suit_winograd_grad(problem(), operands)) return false;
+    const Faint faint(*this, arena);
+    Arena workers = arena;
+    take_partials(workers);
+    const auto products_of = [&, bytes = worker_bytes()](int worker) {
+      Arena own = workers.for_worker(worker, bytes);
+      return Scratch(*this, own).peak_products;
+    };
+    for (int worker = 0; worker < team.workers(); ++worker) {
+      std::fill_n(products_of(worker), all_channels(), 0.0F);
+    }
+    if (!WeightGrad::run(operands, team, arena)) return false;
+
+    const KernelFloatMode mode;
+    float* const products = products_of(0);
+    for (int worker = 1; worker < team.workers(); ++worker) {
+      std::transform(products, products + all_channels(), products_of(worker), products,
+                     [](float a, float b) { return std::max(a, b); });
+    }
+    if (mark_faint(operands.result, products, faint) > kDirectSlowdown * cycles_) return false;
+    for_each_channel([&](Index index, Dim dim, const Box& start) {
+      if (!faint.channels[index]) return;
+      one_channel(dim).run(
+          {operands.in + problem().in.offset(start), operands.other + problem().out.offset(start),
+           operands.result + problem().weight.offset(start)},
+          team.for_work(one_channel(dim).cycles()), arena);
+    });
+    return true;
+  }
+
+  struct Faint {
+    Faint(const WinogradGrad& self, Arena& arena)
+        : channels(arena.take<bool>(self.all_channels())) {}
+
+    bool* channels;
+  };
+
+  struct Scratch {
+    Scratch(const WinogradGrad& self, Arena& arena)
+        : peak_products(arena.take<float>(self.all_channels())),
+          input{arena.take<float>(self.input_.floats())},
+          grad(arena.take<float>(self.stages_grad_ ? self.grad_.floats : 0)),
+          inputs(arena.take<float>(self.inputs_.floats)),
+          grads(arena.take<float>(self.grads_.floats)),
+          sums(arena.take<float>(self.sums_.floats)),
+          taps(arena.take<float>(self.taps_.floats)),
+          tiles(arena.take<kernels::WinogradTile>(self.tiles_.input_tiles(self.tiling_.size))),
+          a_rows(arena.take<Index>(self.most_rows())),
+          c_rows(arena.take<Index>(self.most_rows())),
+          runs(arena.take<kernels::Run>(self.tiling_.size[kBatch])) {}
+
+    // For each channel, the largest product of its peak in a tile and the other side's.
+    float* peak_products;
+    InputStage::Memory input;
+    float* grad;
+    float* inputs;
+    float* grads;
+    float* sums;
+    float* taps;
+    kernels::WinogradTile* tiles;
+    Index* a_rows;
+    Index* c_rows;
+    kernels::Run* runs;
+    bool has_sums = false;
+  };
+
+  // Floats moved per product of a gradient and an input channel.
+  double waste(const Extents& tile) const {
+    const Extents size = with_channels(tile);
+    const double grad = real(pixels_of(size)) * real(size[kOut]);
+    return (input_.traffic_for(size) + grad * grad_contiguity_.slowdown(size) + footprint(tile) +
+            kWinogradTaskFloats) /
+           (grad * real(size[kIn]));
+  }
+
+  void lay_out() {
+    const Extents size = with_channels(tiling_.size);
+    const auto pitch = [&](Index channels) {
+      return Buffer{.floats = round_up(channels, job_.lanes())}.spread().floats;
+    };
+    input_.lay_out(size);
+    grad_ = stages_grad_ ? channels_last_buffer(size, kOut, kGroup) : Buffer{problem().out};
+    inputs_ = {tiles_.points_and_peak(), tiles_.input_tiles(size), pitch(size[kIn])};
+    grads_ = {tiles_.points_and_peak(), tiles_.output_tiles(size), pitch(size[kOut])};
+    sums_ = {points(), most_rows(), pitch(size[kOut])};
+    Extents taps = weight_extents(problem(), size);
+    taps[kOut] = sums_.tile_step;
+    taps_ = Buffer().add(taps, {kOut, kIn, kDepth}).spread().add(taps, {kWidth, kHeight});
+  }
+
+  Box channels_of(Box box) const {
+    box[kIn] = rows_.channels_of(box[kIn]);
+    box[kOut] = columns_.channels_of(box[kOut]);
+    return box;
+  }
+
+  static void begin(const Box& /*box*/, Scratch& scratch) { scratch.has_sums = false; }
+
+  void add(const Operands& operands, const Box& box, Scratch& scratch) const {
+    const Extents size = size_of(box);
+    transform(operands, box, scratch);
+    raise_peak_products(box, scratch);
+
+    const Index slice_step = tiles_.per_slice(size) * inputs_.tile_step;
+    const Index per_image = size[kDepth] * tiles_.per_slice(size);
+    kernels::RunList runs(scratch.runs, {per_image, inputs_.tile_step, grads_.tile_step});
+    runs.repeat(
+        {size[kBatch], tiles_.input_slices(size) * slice_step, per_image * grads_.tile_step});
+    scratch.a_rows[0] = scratch.c_rows[0] = 0;
+    repeat_offsets(scratch.a_rows, 1, size[kIn], 1);
+    repeat_offsets(scratch.c_rows, 1, size[kIn], taps_.layout[kIn]);
+    repeat_offsets(scratch.a_rows, size[kIn], depth().taps, depth().dilation * slice_step);
+    repeat_offsets(scratch.c_rows, size[kIn], depth().taps, taps_.layout[kDepth]);
+    kernels::Contract args{.a = scratch.inputs,
+                           .a_rows = scratch.a_rows,
+                           .b = scratch.grads,
+                           .c = scratch.sums,
+                           .c_rows = scratch.c_rows,
+                           .rows = depth().taps * size[kIn],
+                           .columns = size[kOut],
+                           .vectors = vectors_,
+                           .accumulate = std::exchange(scratch.has_sums, true)};
+    runs.apply_to(args);
+    for (Index point = 0; point < points(); ++point) {
+      table().contract(args);
+      args.a += inputs_.point_step;
+      args.b += grads_.point_step;
+      args.c += sums_.point_step;
+    }
+  }
+
+  Sums end(const Box& box, Scratch& scratch) const {
+    bool is_finite = true;
+    for (Index tap = 0; tap < depth().taps; ++tap) {
+      for (Index channel = 0; channel < box[kIn].size(); ++channel) {
+        const Index row = tap * taps_.layout[kDepth] + channel * taps_.layout[kIn];
+        is_finite &= kernels_.grad_weight({.from = scratch.sums + row,
+                                           .to = scratch.taps + row,
+                                           .tiles = {&kWholeTile, 1},
+                                           .row_step = taps_.layout[kHeight],
+                                           .column_step = taps_.layout[kWidth],
+                                           .point_step = sums_.point_step,
+                                           .channels = box[kOut].size()});
+      }
+    }
+    return {{scratch.taps, taps_.layout}, is_finite};
+  }
+
+ private:
+  const Axis& depth() const { return problem().axes[kDepth]; }
+  Index points() const { return tiles_.points(); }
+  const Schedule& one_channel(Dim dim) const { return *one_channel_[dim - kOut]; }
+  Index most_rows() const { return depth().taps * rows_.most(tiling_.size[kIn]); }
+  double channel_pairs() const { return real(problem().weights() / kernels_.taps / kernels_.taps); }
+
+  // Channels are numbered by group, with its input channels first.
+  Index group_channels() const { return problem().in_channels + problem().out_channels; }
+  Index all_channels() const { return problem().groups * group_channels(); }
+
+  // Calls visit(number, kIn or kOut, a box that starts at the channel).
+  template <class Visit>
+  void for_each_channel(const Visit& visit) const {
+    const Extents extents = problem().extents();
+    Index index = 0;
+    for (Index group = 0; group < problem().groups; ++group) {
+      for (const Dim dim : {kIn, kOut}) {
+        Box start;
+        start[kGroup].begin = group;
+        for (; start[dim].begin < extents[dim]; ++start[dim].begin) visit(index++, dim, start);
+      }
+    }
+  }
+
+  // Returns the cycles that summing the marked channels again would take.
+  double mark_faint(const float* result, const float* peak_products, const Faint& faint) const {
+    const double tiles = real(tiles_.output_tiles(tiling_.total));
+    const float share = std::max(kLeastShareOfPeak, static_cast<float>(tiles * kErrorPerTile));
+    double cycles = 0;
+    for_each_channel([&](Index index, Dim dim, const Box& start) {
+      faint.channels[index] = has_faint_tap(problem(), result + problem().weight.offset(start), dim,
+                                            share * peak_products[index]);
+      if (faint.channels[index]) cycles += one_channel(dim).cycles();
+    });
+    return cycles;
+  }
+
+  void raise_peak_products(const Box& box, Scratch& scratch) const {
+    const Extents size = size_of(box);
+    const Index per_slice = tiles_.per_slice(size);
+    float* const group = scratch.peak_products + box[kGroup].begin * group_channels();
+    kernels::PeakProducts args{
+        .input = {nullptr, inputs_.tile_step, size[kIn], group + box[kIn].begin},
+        .grad = {scratch.grads + points() * grads_.point_step, grads_.tile_step, size[kOut],
+                 group + problem().in_channels + box[kOut].begin},
+        .tiles = size[kDepth] * per_slice};
+    for (Index image = 0; image < size[kBatch]; ++image) {
+      for (Index tap = 0; tap < depth().taps; ++tap) {
+        const Index slice = image * tiles_.input_slices(size) + tap * depth().dilation;
+        args.input.peaks =
+            scratch.inputs + points() * inputs_.point_step + slice * per_slice * inputs_.tile_step;
+        kernels_.raise_peak_products(args);
+      }
+      args.grad.peaks += args.tiles * grads_.tile_step;
+    }
+  }
+
+  double finishing_cycles() const {
+    return channel_pairs() / real(job_.lanes()) *
+           kernels::winograd_cycles(kernels_.taps, kernels_.points());
+  }
+
+  Extents with_channels(Extents size) const {
+    size[kIn] = rows_.most(size[kIn]);
+    size[kOut] = columns_.most(size[kOut]);
+    return size;
+  }
+
+  double footprint(const Extents& tile) const {
+    const Extents size = with_channels(tile);
+    const double rows = real(size[kIn] + kLineFloats);
+    const double columns = real(size[kOut] + kLineFloats);
+    return (input_.is_copied() ? input_.floats_for(size) : 0) +
+           real(points()) *
+               (real(tiles_.input_tiles(size)) * rows + real(tiles_.output_tiles(size)) * columns +
+                real(depth().taps) * rows * columns);
+  }
+
+  double estimate() const {
+    const Extents size = with_channels(tiling_.size);
+    const Index tiles = tiles_.output_tiles(size);
+    const double blocks = real(tiles_.output_tiles(tiling_.total)) / real(tiles) * channel_pairs() /
+                          real(depth().taps * size[kIn] * size[kOut]);
+    const kernels::ProductShape shape{
+        .rows = most_rows(), .columns = size[kOut], .depth = real(tiles)};
+    const double products = real(points()) * kernels::contract_cycles(table(), shape, vectors_);
+    const int side = kernels_.points();
+    const double transforms = real(tiles_.input_tiles(size) * ceil_div(size[kIn], job_.lanes())) *
+                                  kernels::winograd_cycles(side, side) +
+                              real(tiles * ceil_div(size[kOut], job_.lanes())) *
+                                  kernels::winograd_cycles(kernels_.outputs, side);
+    const double moved = input_.traffic_for(size) +
+                         real(pixels_of(size) * size[kOut]) * grad_contiguity_.slowdown(size);
+    const double copying =
+        input_.copy_cycles() + (stages_grad_ ? stage_grad(size).cycles(table()) : 0);
+    const double own = footprint(tiling_.size);
+    const double block =
+        kernels::overlapped(products, kernels::memory_cycles(job_.machine, own, own)) +
+        kernels::overlapped(transforms + copying,
+                            kernels::memory_cycles(job_.machine, moved, job_.working_floats()));
+    return blocks * block + real(slabs_.count()) * finishing_cycles() +
+           slabs_.cycles(job_, size, taps_.layout);
+  }
+
+  void transform(const Operands& operands, const Box& box, Scratch& scratch) const {
+    const Extents size = size_of(box);
+    kernels::WinogradTransform inputs{.from = input_.load(operands.in, box, scratch.input),
+                                      .to = scratch.inputs,
+                                      .point_step = inputs_.point_step,
+                                      .tile_step = inputs_.tile_step,
+                                      .channels = size[kIn]};
+    tiles_.list_inputs(input_, box, scratch.tiles, inputs);
+    kernels_.input(inputs);
+
+    kernels::WinogradTransform grads{.from = operands.other + problem().out.offset(box),
+                                     .to = scratch.grads,
+                                     .point_step = grads_.point_step,
+                                     .tile_step = grads_.tile_step,
+                                     .channels = size[kOut]};
+    if (stages_grad_) {
+      stage_grad(size).run(table(), grads.from, scratch.grad);
+      grads.from = scratch.grad;
+    }
+    tiles_.list_outputs(grad_.layout, size, scratch.tiles, grads);
+    kernels_.grad_output(grads);
+  }
+
+  const kernels::WinogradKernels& kernels_;
+  WinogradTiles tiles_;
+  InputStage input_;
+  Contiguity grad_contiguity_;
+  bool stages_grad_;
+  int vectors_ = 1;
+  ChannelPieces rows_{};  // The tiling's channels count these pieces.
+  ChannelPieces columns_{};
+
+  PointBuffer inputs_;
+  PointBuffer grads_;
+  PointBuffer sums_;  // Its tiles are input channels, for each tap along the depth.
+  Buffer taps_;       // The sums after their transform.
+  std::array<std::unique_ptr<Schedule>, 2> one_channel_;  // Of the output, and of the input.
+};
+
+}  // namespace
+
+void add_winograd_grad(const Job& job, Schedules& schedules) {
+  // A tap that only ever falls on padding is faint whatever the data.
+  for (const Axis& axis : job.problem.axes) {
+    for (const Index tap : {Index{0}, axis.taps - 1}) {
+      if (Range{0, axis.out}.within(inside(axis.origin(tap), axis.stride, axis.in)).empty()) return;
+    }
+  }
+  for_each_winograd(job, [&](const kernels::WinogradKernels& kernels) {
+    schedules.push_back(std::make_unique<WinogradGrad>(job, kernels));
+  });
+}
+
+}  // namespace cliffless::conv

@@ -1,0 +1,27 @@
+#include "cpu/kernels/simd/target.h"
+#include "cpu/kernels/simd/vector.h"
+
+// Outside Highway's target region: planning for another machine must not need its instructions.
+namespace cliffless::kernels::CLIFFLESS_TARGET {
+
+const Table& table() {
+  static const Table kTable{.lanes = kLanes,
+                            .registers = kRegisters,
+                            .contract = kContract,
+                            .filter = kFilter,
+                            .slide = kSlide,
+                            .dot = kDot,
+                            .copy = kCopy,
+                            .sum_rows = kSumRows,
+                            .sum = kSum,
+                            .move_rows = kMoveRows,
+                            .winograd = kWinograd,
+                            .recurrent = kRecurrent,
+                            .band = &kBand,
+                            .dropout = &kDropout,
+                            .norm = &kNorm,
+                            .pool = &kPool};
+  return kTable;
+}
+
+}  // namespace cliffless::kernels::CLIFFLESS_TARGET

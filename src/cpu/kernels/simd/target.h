@@ -1,0 +1,26 @@
+#pragma once
+
+// The entry points that each instruction set defines, gathered by table.cc.
+
+#include "cpu/kernels/kernels.h"
+
+namespace cliffless::kernels::CLIFFLESS_TARGET {
+
+extern void (*const kContract)(const Contract&);
+extern void (*const kFilter)(const Filter&);
+extern void (*const kSlide)(const Slide&);
+extern void (*const kDot)(const Dot&);
+extern void (*const kCopy)(const CopyBlock&);
+extern bool (*const kSumRows)(const SumRows&);
+extern float (*const kSum)(const float*, Index);
+extern void (*const kMoveRows)(const MoveRows&);
+extern const std::array<WinogradKernels, 4> kWinograd;
+extern const RecurrentKernels kRecurrent;
+extern const BandKernels kBand;
+extern const DropoutKernels kDropout;
+extern const NormKernels kNorm;
+extern const PoolKernels kPool;
+
+const Table& table();
+
+}  // namespace cliffless::kernels::CLIFFLESS_TARGET

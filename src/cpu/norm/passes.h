@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cpu/runtime/arena.h"
+#include "cpu/runtime/team.h"
+#include "cliffless/norm.h"
+#include "cpu/norm/schedule.h"
+
+namespace cliffless::norm {
+
+Index workspace_bytes(const Schedule& schedule, NormPass pass);
+
+// The tensors have been checked.
+void forward(const Schedule& schedule, const NormForward& tensors, const Team& team, Arena arena);
+void backward(const Schedule& schedule, const NormBackward& tensors, const Team& team, Arena arena);
+
+}  // namespace cliffless::norm

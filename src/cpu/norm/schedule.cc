@@ -1,0 +1,185 @@
+#include "cpu/norm/schedule.h"
+
+#include <cstdlib>
+#include <numeric>
+
+#include "cpu/runtime/team.h"
+#include "base/text.h"
+
+namespace cliffless::norm {
+namespace {
+
+// Shorter runs of positions are gathered, so that they fill the lanes and repay a kernel call.
+constexpr Index kShortestRun = 8;
+// A line this long hides the latency of its sums, and the work at its ends.
+constexpr Index kLongLine = 128;
+// The coefficients and sums of this many columns stay in L1.
+constexpr Index kMostColumns = 1024;
+// The ends of a plane cost about as much as a column does over this many lines.
+constexpr Index kColumnsPerPlane = 4;
+// The least data that repays the setting up of a task.
+constexpr Index kTaskFloats = 8192;
+// The processor fetches ahead well in runs this long.
+constexpr Index kLongRunFloats = 4096;
+// Planes a whole sample apart are read slowly, and compete for cache sets. Taking this many
+// neighbours together, or this many floats, gains more than staying in L2 does.
+constexpr Index kPlanesInARow = 16;
+constexpr Index kPlanesInARowFloats = 16384;
+// A tensor that fills no more L2s than this comes quickly from L3 in any order.
+constexpr Index kNearL2s = 16;
+// The least positions of a slab, by column and by line, that repay keeping its sums.
+constexpr Index kSlabLines = 96;
+constexpr Index kSlabLength = 4096;
+// Enough for a large machine. Both bound the sums that are kept.
+constexpr Index kMostSlabs = 64;
+constexpr Index kEnoughJobs = 128;
+
+// For data in L2.
+constexpr double kCyclesPerFloat = 0.25;
+constexpr double kCyclesPerChannel = 12;
+constexpr double kForkCycles = 6000;
+
+// Whether a sample's channels are planes that follow each other without a gap.
+bool has_dense_planes(const Dims& shape, const Dims& strides) {
+  Index expected = 1;
+  for (std::size_t axis = shape.size() - 1; axis > 0; expected *= shape[axis--]) {
+    if (shape[axis] > 1 && strides[axis] != expected) return false;
+  }
+  return true;
+}
+
+bool has_channels_inside(const Operand& operand) {
+  return std::abs(operand.channel_step) < std::abs(operand.step());
+}
+
+}  // namespace
+
+Schedule::Schedule(const NormProblem& problem, NormPass pass, const NormStrides& strides,
+                   const Machine& machine, const kernels::Table& kernel_table)
+    : table(&kernel_table),
+      kind(problem.kind),
+      epsilon(problem.epsilon),
+      samples(kind == NormKind::kGroup ? problem.shape[0] : 1),
+      channels(problem.shape[1]),
+      set_channels(kind == NormKind::kGroup ? channels / problem.groups : 1) {
+  const std::array<Dims, 3> used =
+      pass == NormPass::kForward ? std::array{strides.input, strides.input, strides.output}
+                                 : std::array{strides.input, strides.output, strides.grad_input};
+  in = {problem.shape, used[0], kind != NormKind::kGroup};
+  grad = {problem.shape, used[1], kind != NormKind::kGroup};
+  out = {problem.shape, used[2], kind != NormKind::kGroup};
+  for (const Index count : in.counts) positions *= count;
+  set_size = real(set_channels * positions);
+  for (Index i = 0; i < kProbes; ++i) {
+    // Fifths seldom fall on the border of an image, whose values are often unlike the rest.
+    const Index element = set_channels * positions * (i + 1) / (kProbes + 1);
+    probes[i] = element / positions * in.channel_step + in.offset(element % positions);
+  }
+  const double bytes = real(samples * channels * positions * kFloatBytes);
+  choose_lanes(problem, used);
+  choose_units(machine);
+  choose_workers(machine, pass);
+  // Where the input and the result fill L3, the next layer finds little of the result there.
+  streams = !out.is_staged && 2 * bytes >= real(machine.l3_bytes);
+}
+
+void Schedule::choose_lanes(const NormProblem& problem, const std::array<Dims, 3>& strides) {
+  const Index batch = problem.shape[0];
+  const Index plane = kind == NormKind::kGroup ? 1 : positions / batch;
+  const auto is_dense = [&](const Dims& dims) { return has_dense_planes(problem.shape, dims); };
+  if (channels > 1 && plane > 1 && plane < kLongLine && plane <= batch * kColumnsPerPlane &&
+      batch > 1 && std::ranges::all_of(strides, is_dense)) {
+    by_column = true;
+    spread = plane;
+    positions = batch;
+    const auto rows = [&](const Dims& dims) {
+      return Operand({batch, channels}, {dims[0], plane}, true);
+    };
+    in = rows(strides[0]);
+    grad = rows(strides[1]);
+    out = rows(strides[2]);
+    return;
+  }
+  by_column = channels > 1 && (positions == 1 || has_channels_inside(out));
+  for (Operand* operand : {&in, &grad, &out}) {
+    const bool has_gaps_in_short_lines =
+        by_column && channels < kShortestRun && positions > 1 && operand->step() != channels;
+    operand->is_staged = (by_column ? operand->channel_step : operand->step()) != 1 ||
+                         operand->run() < std::min(positions, kShortestRun) ||
+                         has_gaps_in_short_lines;
+  }
+}
+
+void Schedule::choose_units(const Machine& machine) {
+  Index most = 0;
+  if (by_column) {
+    // Whole lines are read fastest, but where they are few the threads must share the columns.
+    const bool has_slabs = positions >= 4 * kSlabLines;
+    most = (has_slabs ? kMostColumns
+                      : std::clamp(4 * kTaskFloats / positions, kLongLine, kMostColumns)) /
+           spread;
+  } else {
+    const Index fitting = machine.l2_bytes / 4 / kFloatBytes / positions;
+    most = std::max(kTaskFloats / positions, std::min(fitting, kLongRunFloats / out.run()));
+    const bool is_far = channels * positions * kFloatBytes > kNearL2s * machine.l2_bytes;
+    if (is_far && out.run() < positions) {
+      most = std::max(most, std::min(kPlanesInARow, kPlanesInARowFloats / out.run()));
+    }
+    // Such a tensor has this many channels in each cache line.
+    if (has_channels_inside(in) || has_channels_inside(grad)) most = std::max(most, kLineFloats);
+    most = std::min(most, kMostColumns);
+  }
+  const Index whole_lines = std::lcm(set_channels, kLineFloats);
+  unit_channels = even_piece(channels, most, most >= whole_lines ? whole_lines : set_channels);
+  channel_blocks = ceil_div(channels, unit_channels);
+  sample_parts = std::min(samples, ceil_div(kEnoughJobs, channel_blocks));
+
+  const Index width = channels * spread;
+  const auto has_no_gaps = [&](const Operand& it) { return it.is_staged || it.step() == width; };
+  if (by_column && channel_blocks == 1 && width < kLongLine && has_no_gaps(in) &&
+      has_no_gaps(grad) && has_no_gaps(out)) {
+    const Index aligned = kLineFloats / std::gcd(width, kLineFloats);
+    const Index wanted =
+        round_up(ceil_div(kLongLine, width), aligned * width <= kMostColumns ? aligned : 1);
+    fold = std::clamp<Index>(positions / (2 * kShortestRun), 1, wanted);
+  }
+
+  const Index least =
+      std::max(by_column ? kSlabLines * fold : kSlabLength, kTaskFloats / (unit_channels * spread));
+  const Index parts = std::clamp<Index>(positions / least, 1, kMostSlabs);
+  const Index grain = by_column                            ? fold
+                      : out.run() <= positions / parts / 4 ? out.run()
+                                                           : kLineFloats;
+  slab_positions = round_up(ceil_div(positions, parts), grain);
+  slabs = ceil_div(positions, slab_positions);
+  band_channels = even_piece(
+      unit_channels, by_column ? 2 * kMostColumns : 2 * kTaskFloats / slab_positions, kLineFloats);
+  bands = ceil_div(unit_channels, band_channels);
+}
+
+void Schedule::choose_workers(const Machine& machine, NormPass pass) {
+  const double sweeps = kind == NormKind::kRunning ? 1 : pass == NormPass::kForward ? 2 : 3;
+  const double unit_floats = real(unit_channels * spread * positions);
+  const double unit_cycles =
+      sweeps * (unit_floats * kCyclesPerFloat + real(unit_channels) * kCyclesPerChannel);
+  const double units = real(samples * channel_blocks);
+  workers = useful_workers(units * unit_cycles, machine.threads);
+
+  const Index pieces = slabs * bands;
+  const double alone = real(ceil_div(jobs(), workers)) * units / real(jobs()) * unit_cycles;
+  const double together =
+      units * (real(ceil_div(pieces, workers)) / real(pieces) * unit_cycles + 2 * kForkCycles);
+  // Sharing a large unit leaves each worker a part that is likelier to stay in cache.
+  const bool is_large = unit_floats * kFloatBytes >= real(workers * machine.l2_bytes);
+  splits_units = workers > 1 && (together < alone || (is_large && pieces >= 2 * Index{workers}));
+  workers = static_cast<int>(std::min<Index>(workers, tasks()));
+}
+
+std::string Schedule::describe() const {
+  const char* const lanes = !by_column ? "pixel" : spread > 1 ? "plane" : "channel";
+  return text(lanes, " lanes, ", counted(unit_channels, "channel"), " at a time",
+              is_staged() ? ", staged" : "", streams ? ", streamed" : "", ", ",
+              counted(tasks(), "task"));
+}
+
+}  // namespace cliffless::norm

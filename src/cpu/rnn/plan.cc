@@ -1,0 +1,100 @@
+// Checks a call against its plan, and runs the pass.
+
+#include <array>
+#include <utility>
+
+#include "base/call.h"
+#include "base/hidden.h"
+#include "base/text.h"
+#include "cpu/cost/clock.h"
+#include "problem/rnn_checks.h"
+#include "cpu/rnn/passes.h"
+
+namespace cliffless {
+
+struct CLIFFLESS_HIDDEN RnnPlan::State {
+  template <class Pass>
+  void run(RnnPass pass, const Resources& resources, const Pass& body) const {
+    constexpr std::array kNames{"inference", "forward", "backward"};
+    const auto index = static_cast<std::size_t>(pass);
+    check_resources("rnn", resources, workspace_bytes[index], schedule.machine.isa);
+    const CallLog log;
+    body();
+    if (log.is_on()) log.write(schedule.problem.to_string(), kNames[index], schedule.describe());
+  }
+
+  void check_saved(std::size_t floats) const {
+    if (static_cast<Index>(floats) >= schedule.saved_floats()) return;
+    fail("rnn: `saved` has ", floats, " floats, but the plan needs ", schedule.saved_floats());
+  }
+
+  rnn::Schedule schedule;
+  std::array<std::size_t, 3> workspace_bytes;  // For each RnnPass.
+};
+
+RnnPlan RnnPlanner::plan(const RnnProblem& problem, const Machine& machine, Split split,
+                         const kernels::Table* table) {
+  problem.validate();
+  check_machine("rnn", machine);
+  const rnn::Schedule schedule(problem, machine,
+                               table != nullptr ? *table : kernels::table(machine.isa), split);
+  return RnnPlan(std::make_shared<const RnnPlan::State>(
+      RnnPlan::State{schedule,
+                     {static_cast<std::size_t>(rnn::forward_bytes(schedule, /*saves=*/false)),
+                      static_cast<std::size_t>(rnn::forward_bytes(schedule, /*saves=*/true)),
+                      static_cast<std::size_t>(rnn::backward_bytes(schedule))}}));
+}
+
+RnnPlan::RnnPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+RnnPlan::RnnPlan(const RnnProblem& problem, const Machine& machine)
+    : RnnPlan(RnnPlanner::plan(problem, machine, RnnPlanner::Split::kBest)) {}
+
+const RnnProblem& RnnPlan::problem() const { return state_->schedule.problem; }
+std::string RnnPlan::describe() const { return state_->schedule.describe(); }
+
+std::size_t RnnPlan::workspace_bytes(RnnPass pass) const {
+  return state_->workspace_bytes.at(static_cast<std::size_t>(pass));
+}
+
+double RnnPlan::estimated_seconds(RnnPass pass) const {
+  // Backward, the steps and the input's gradient are the forward products transposed.
+  const rnn::Schedule& schedule = state_->schedule;
+  const double weight_grad = pass == RnnPass::kBackward ? schedule.weight_grad_cycles() : 0;
+  return (schedule.forward_cycles() + weight_grad) / kernels::kCyclesPerSecond;
+}
+
+std::size_t RnnPlan::saved_floats() const {
+  return static_cast<std::size_t>(state_->schedule.saved_floats());
+}
+
+void RnnPlan::infer(const RnnInputs& inputs, const RnnOutputs<float>& outputs,
+                    const Resources& resources) const {
+  rnn::check_inputs(problem(), inputs);
+  rnn::check_outputs(problem(), outputs);
+  state_->run(RnnPass::kInference, resources,
+              [&] { rnn::run_forward(state_->schedule, inputs, outputs, nullptr, resources); });
+}
+
+void RnnPlan::forward(const RnnInputs& inputs, const RnnOutputs<float>& outputs,
+                      std::span<float> saved, const Resources& resources) const {
+  rnn::check_inputs(problem(), inputs);
+  rnn::check_outputs(problem(), outputs);
+  state_->check_saved(saved.size());
+  state_->run(RnnPass::kForward, resources, [&] {
+    rnn::run_forward(state_->schedule, inputs, outputs, saved.data(), resources);
+  });
+}
+
+void RnnPlan::backward(const RnnInputs& inputs, std::span<const float> saved,
+                       const RnnOutputs<const float>& grad_outputs, const RnnGradients& gradients,
+                       const Resources& resources) const {
+  rnn::check_inputs(problem(), inputs);
+  rnn::check_gradients(problem(), grad_outputs, gradients);
+  state_->check_saved(saved.size());
+  state_->run(RnnPass::kBackward, resources, [&] {
+    rnn::run_backward(state_->schedule, {inputs, saved.data(), grad_outputs, gradients}, resources);
+  });
+}
+
+}  // namespace cliffless

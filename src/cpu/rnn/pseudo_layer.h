@@ -1,0 +1,37 @@
+#pragma once
+
+#include "cpu/rnn/multiplier.h"
+#include "cpu/rnn/timeline.h"
+
+namespace cliffless::rnn {
+
+// One direction of one layer: its weights and its dropout, as either pass uses them.
+struct Track {
+  Track() = default;
+  Track(const Schedule& schedule, Index layer, bool is_backward, Arena& arena);
+
+  void bind(const RnnInputs& inputs, const Timeline& timeline, Index track);
+  void pack(Index part, Index parts, bool with_input) const;
+
+  Index index = 0;  // In the caller's lists and states.
+  Matrix input;
+  Matrix recurrent;
+  Matrix projection;
+  Dropout input_dropout;
+  Dropout recurrent_dropout;
+};
+
+// The samples of one track of a caller's states.
+template <class T>
+Rows<T> samples_of(const TensorView<T>& states, Index track) {
+  if (states.data == nullptr) return {};
+  return {states.data + track * states.strides[0], states.strides[1]};
+}
+
+// Copies some samples' states from the caller into records, and back.
+void read_states(const Schedule& schedule, const RnnStates<const float>& states, Index track,
+                 Range samples, Rows<float> records);
+void write_states(const Schedule& schedule, Rows<const float> records, Index track, Range samples,
+                  const RnnStates<float>& states);
+
+}  // namespace cliffless::rnn

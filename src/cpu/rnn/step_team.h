@@ -1,0 +1,100 @@
+#pragma once
+
+#include "cpu/runtime/team.h"
+#include "cpu/rnn/multiplier.h"
+#include "cpu/rnn/timeline.h"
+
+namespace cliffless::rnn {
+
+// One worker's share of a product.
+struct Block {
+  Range rows;
+  Range columns;
+};
+
+// Part `index` of `parts`. Columns are cut first, since workers then share no weights.
+Block block_of(Index index, Index parts, Range rows, Index columns, Index grain);
+
+// One phase of one step, for one worker.
+struct Move {
+  Index direction = 0;
+  Range chunk;     // The rows of the chunk.
+  Range rows;      // Those of this step,
+  Range earlier;   // and those that were taken before it, if they are in the chunk.
+  Range units;     // Of the gates,
+  Range features;  // and of the hidden state.
+  int phase = 0;
+  bool is_odd = false;
+  bool is_after_end = false;
+};
+
+// The workers of a call. A pass goes in *rounds*, in each of which every direction takes one chunk.
+// Workers meet only between calls of the executor, so that any executor will do.
+class Crew {
+ public:
+  Crew(const Schedule& schedule, const Timeline& timeline, Executor* executor, bool is_backward);
+
+  // What each worker needs, from what is left of `arena`.
+  static Index worker_bytes(const Schedule& schedule) { return bytes_of<Multiplier>(schedule); }
+  void use(const Arena& arena) { arena_ = arena; }
+
+  Index chunk_of(Index direction, Index round) const {
+    return descends(direction) ? timeline_.chunks() - 1 - round : round;
+  }
+  Range rows_of(Index direction, Index round) const {
+    return timeline_.rows_of(timeline_.steps_of(chunk_of(direction, round)));
+  }
+
+  // Calls work(multiplier, direction, part) for each of the schedule's parts of each direction.
+  template <class Work>
+  void each_part(const Work& work) const {
+    team_.assign(schedule_.problem.directions() * schedule_.parts, [&](int worker, Index task) {
+      work(multiplier_of(worker), task / schedule_.parts, task % schedule_.parts);
+    });
+  }
+
+  // Calls work(multiplier, move) for each phase of each step of a round. A backward pass gets one
+  // more move after the last step.
+  template <class Work>
+  void walk(Index round, const Work& work) const {
+    const Index groups = schedule_.sample_groups * schedule_.unit_groups;
+    const auto take = [&](Range turns) {
+      team_.assign(schedule_.problem.directions() * groups, [&](int worker, Index task) {
+        const Multiplier multiplier = multiplier_of(worker);
+        Leg leg = leg_of(task / groups, task % groups, round);
+        for (Index turn = turns.begin; turn < std::min(turns.end, leg.turns); ++turn) {
+          advance(leg, turn);
+          work(multiplier, leg.move);
+        }
+      });
+    };
+    const Index turns =
+        std::max(turns_of(0, round), turns_of(schedule_.problem.directions() - 1, round));
+    if (schedule_.unit_groups == 1) return take({0, turns});
+    for (Index turn = 0; turn < turns; ++turn) take({turn, turn + 1});
+  }
+
+ private:
+  // One task's way through a chunk.
+  struct Leg {
+    Move move;
+    Range steps;
+    Range samples;
+    Index turns;
+  };
+
+  bool descends(Index direction) const { return schedule_.is_reversed(direction) != is_backward_; }
+  Multiplier multiplier_of(int worker) const;
+  Index turns_of(Index direction, Index round) const;
+  Leg leg_of(Index direction, Index group, Index round) const;
+  void advance(Leg& leg, Index turn) const;
+
+  const Schedule& schedule_;
+  const Timeline& timeline_;
+  Team team_;
+  bool is_backward_;
+  Index worker_bytes_;
+  Arena arena_;
+};
+
+}  // namespace cliffless::rnn
