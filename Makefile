@@ -6,6 +6,8 @@ JOBS ?= $(shell nproc)
 
 BIN := .venv/bin
 LLVM := 19
+# `test` also runs the Keras tests on this release, beside the older one in .venv.
+NEWEST_KERAS := 3.16.0
 BUILD_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libgtest-dev python3-dev python3-venv \
   rapidjson-dev zlib1g-dev
 TEST_PACKAGES := chromium
@@ -22,10 +24,11 @@ build: extension
 demo: extension
 	$(BIN)/python examples/demo.py
 
-test: build
+test: build build/keras-$(NEWEST_KERAS)/keras
 	@scripts/install-system-packages $(TEST_PACKAGES)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(BIN)/pytest
+	PYTHONPATH=build/keras-$(NEWEST_KERAS) $(BIN)/pytest tests/python/test_keras_*.py
 
 # Every heavy row of the shape files, where `test` takes a seeded share.
 test-all:
@@ -76,6 +79,9 @@ $(BUILD)/build.ninja: .venv/installed
 	$(BIN)/pip install --editable '.[dev]' $(IN_PLACE)
 	$(BIN)/pip install --no-deps mlxtend==0.25.0
 	touch $@
+
+build/keras-%/keras: | .venv/installed
+	$(BIN)/pip install --no-deps --target $(@D) keras==$*
 
 .venv/bench-installed: .venv/installed
 	$(BIN)/pip install --editable '.[dev,bench]' $(IN_PLACE)
