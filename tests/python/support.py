@@ -6,12 +6,22 @@ import subprocess
 import sys
 from collections import Counter
 
+import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import cliffless.torch
 
 PYTHON_TIMEOUT = 120  # Turns a hang into a failure.
 FORWARD, BACKWARD = "convolution", "convolution_backward"
+FAMILIES = "convolution", "recurrent", "norm", "pooling", "dropout"
+
+
+class Watching(TorchDispatchMode):
+    """A dispatch mode that changes nothing."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        return operator(*args, **(kwargs or {}))
 
 
 @contextlib.contextmanager
@@ -30,6 +40,16 @@ def on_our_kernels(*operators):
         yield
     assert set(calls["ran"]) == set(operators)
     assert calls["declined"] == {}
+
+
+def uses_with_torchscript(names):
+    """Parameters of a test. The newest releases of PyTorch can neither trace nor script."""
+
+    def marks(name):
+        is_gone = name in ("script", "trace") and not hasattr(torch.jit, name)
+        return pytest.mark.skipif(is_gone, reason=f"this PyTorch has no torch.jit.{name}")
+
+    return [pytest.param(name, marks=marks(name)) for name in names]
 
 
 def assert_accurate(actual, expected):

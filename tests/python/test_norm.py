@@ -20,6 +20,7 @@ from support import (
     counting,
     on_our_kernels,
     output_and_gradients,
+    uses_with_torchscript,
 )
 
 BATCH = ("batch_norm", "batch_norm_backward")
@@ -265,7 +266,7 @@ FEATURES = {
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
-@pytest.mark.parametrize("feature", FEATURES)
+@pytest.mark.parametrize("feature", uses_with_torchscript(FEATURES))
 def test_features(feature):
     net, x = make_net()
     eager = {
@@ -292,7 +293,7 @@ def test_checking_and_comparing_leave_running_statistics_alone(monkeypatch):
         assert min(compare.Replay(call, operands).race()) > 0
         return results
 
-    monkeypatch.setattr(compare, "_SECONDS_PER_TURN", 0)
+    monkeypatch.setattr(compare, "_SECONDS_PER_TURN", 1e-9)
     monkeypatch.setattr(_calls, "observer", observe)
     with on_our_kernels(*BATCH, *GROUP, *INSTANCE):
         actual = step(net, x, x)
@@ -309,7 +310,8 @@ def test_checking_and_comparing_leave_running_statistics_alone(monkeypatch):
 
 
 @pytest.mark.parametrize("is_tracked", [False, True])
-def test_one_sample_with_a_channels_last_gradient(is_tracked, monkeypatch):
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_gradient_that_is_one_channels_last_sample(batch, is_tracked, monkeypatch):
     """Stock PyTorch 2.13 is wrong here, which must neither reach us nor fail `--check`."""
     errors = {}
 
@@ -318,10 +320,11 @@ def test_one_sample_with_a_channels_last_gradient(is_tracked, monkeypatch):
         errors.update(check.errors(call, operands, results))
         return results
 
-    x, grad = torch.randn(1, 6, 5, 7, requires_grad=True), channels_last(torch.randn(1, 6, 5, 7))
+    x = torch.randn(batch, 6, 5, 7, requires_grad=True)
+    grad = channels_last(torch.randn(1, batch * 6, 5, 7)).view(x.shape)
     expected = torch.autograd.grad(F.layer_norm(x.double(), (5, 7)), x, grad.double())
     monkeypatch.setattr(_calls, "observer", observe)
-    with cliffless.torch.enabled():
+    with on_our_kernels(*(BATCH if is_tracked else INSTANCE)):
         output = nn.InstanceNorm2d(6, track_running_stats=is_tracked)(x)
         assert_all_accurate(torch.autograd.grad(output, x, grad), expected)
     assert errors["grad_input"] < 1e-5

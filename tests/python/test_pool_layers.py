@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.testing._internal.common_methods_invocations import op_db
 
 import cliffless.torch
-from support import assert_accurate, channels_last, counting
+from support import assert_accurate, channels_last, counting, on_our_kernels
 
 KINDS = ("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool")
 NAMES = [f"nn.functional.{kind}{rank}d" for kind in KINDS for rank in (1, 2, 3)]
@@ -134,18 +134,28 @@ def test_nan_and_infinity_win_as_in_pytorch(layer, layout):
     values = torch.tensor([torch.nan, torch.inf, 0.0, -0.0, *[-torch.inf] * 20])
     x = layout(values[torch.randint(len(values), (2, 16, 11, 37))])
     expected = results_of(layer, x)
-    with cliffless.torch.enabled():
+    with on_our_kernels(name := layer.func.__name__[:-2], f"{name}_backward"):
         actual = results_of(layer, x)
     torch.testing.assert_close(actual, expected, equal_nan=True)
     assert torch.equal(actual[0].signbit(), expected[0].signbit())
 
 
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@pytest.mark.parametrize("name", ["max_pool", "adaptive_max_pool"])
+def test_subnormals_are_told_apart_as_in_pytorch(name, layout):
+    x = layout(torch.randint(-9, 10, (2, 16, 11, 37)) * 1e-42)
+
+    def layer(x):
+        return getattr(F, f"{name}2d")(x, 3, return_indices=True)
+
+    expected = results_of(layer, x)
+    with on_our_kernels(name, f"{name}_backward"):
+        actual = results_of(layer, x)
+    torch.testing.assert_close(actual[:4], expected[:4], rtol=0, atol=0)
+    torch.testing.assert_close(actual[4], expected[4])
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 301, 301), (1, 1, 4, 40000)])
 def test_positions_beyond_sixteen_bits(shape):
     layer = functools.partial(F.max_pool2d, kernel_size=3, stride=2, padding=1, dilation=(1, 2))
-    x = torch.randn(shape, requires_grad=True)
-    assert_matches_pytorch(layer, x.detach())
-    expected = torch.autograd.grad(layer(x).sum(), x)
-    with cliffless.torch.enabled():
-        actual = torch.autograd.grad(layer(x).sum(), x, create_graph=True)
-    torch.testing.assert_close(actual, expected)
+    assert_matches_pytorch(layer, torch.randn(shape))

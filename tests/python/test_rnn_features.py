@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import cliffless.torch
 from cliffless.torch import _calls
 from rnn_support import both_passes, floats, in_float64, step
-from support import assert_all_accurate, counting, on_our_kernels
+from support import assert_all_accurate, counting, on_our_kernels, uses_with_torchscript
 
 LAYERS = {
     "lstm": nn.LSTM,
@@ -235,13 +235,13 @@ class Model(nn.Module):
 
 CAPTURES = {
     "script": lambda model, x: torch.jit.script(model),
-    "trace": torch.jit.trace,
+    "trace": lambda model, x: torch.jit.trace(model, x),
     "export": lambda model, x: torch.export.export(model, (x,)).module(),
 }
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*_flat_weights")
-@pytest.mark.parametrize("name", CAPTURES)
+@pytest.mark.parametrize("name", uses_with_torchscript(CAPTURES))
 def test_captured_model_runs_with_and_without_us(layer, x, name):
     model = Model(layer).eval()
     if name == "script" and isinstance(layer, cliffless.torch.LSTM):

@@ -69,11 +69,21 @@ def test_outputs_have_the_strides_of_pytorch(kind):
 
 
 @pytest.mark.parametrize(("dropout", "training"), [(0.5, True), (1.0, True), (0.5, False)])
-def test_dropout_leaves_the_generator_as_pytorch_does(dropout, training):
-    layer, x = nn.LSTM(3, 20, 2, dropout=dropout).train(training), torch.randn(4, 6, 3)
-    expected = step(layer, x), torch.rand(1)
-    with on_our_kernels(*both_passes(layer)):
-        torch.testing.assert_close((step(layer, x), torch.rand(1)), expected)
+@pytest.mark.parametrize("kind", KINDS)
+def test_dropout_draws_as_pytorch_does(kind, dropout, training):
+    def results(layer, x):
+        trained = step(layer, x), torch.get_rng_state()
+        with torch.no_grad():
+            return trained, floats(layer(x)), torch.get_rng_state()
+
+    x = torch.randn(4, 6, 3)
+    forms = x, x[:, 0], x[:1], x.permute(1, 0, 2), pack(x, [2, 4, 1, 3, 4, 1])
+    for form, batch_first, bidirectional in itertools.product(forms, *[[False, True]] * 2):
+        options = {"batch_first": batch_first, "bidirectional": bidirectional, "dropout": dropout}
+        layer = KINDS[kind](3, 9, 3, **options).train(training)
+        expected = results(layer, form)
+        with on_our_kernels(*both_passes(layer)):
+            torch.testing.assert_close(results(layer, form), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_recurrent_layers_can_be_excluded():

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cliffless.torch
-from support import counting, on_our_kernels, python
+from support import counting, python
 
 THREAD_COUNTS = 1, 2, 3, 8, 64
 
@@ -18,11 +18,11 @@ def assert_same_bits(actual, expected):
 
 # Each is large enough to be split.
 LAYERS = {
-    "conv": (lambda: nn.Conv2d(32, 32, 3), (8, 32, 24, 24)),
+    "convolution": (lambda: nn.Conv2d(32, 32, 3), (8, 32, 24, 24)),
     "batch_norm": (lambda: nn.BatchNorm2d(16, track_running_stats=False), (8, 16, 48, 48)),
     "group_norm": (lambda: nn.GroupNorm(4, 16), (8, 16, 48, 48)),
     "max_pool": (lambda: nn.MaxPool2d(3, 2), (8, 16, 48, 48)),
-    "average_pool": (lambda: nn.AvgPool2d(3, 2), (8, 16, 48, 48)),
+    "avg_pool": (lambda: nn.AvgPool2d(3, 2), (8, 16, 48, 48)),
     "lstm": (lambda: nn.LSTM(32, 48, bidirectional=True), (10, 32, 32)),
 }
 
@@ -39,7 +39,7 @@ def step(request):
 
     with counting() as calls, cliffless.torch.enabled():
         yield results
-    assert calls["ran"]
+    assert calls["ran"].keys() == {request.param, f"{request.param}_backward"}
     assert calls["declined"] == {}
 
 
@@ -57,16 +57,6 @@ def test_eight_callers_at_once(step):
             assert_same_bits(results, expected)
 
 
-def test_the_same_dropout_mask_on_any_number_of_threads():
-    x, outputs = torch.ones(2**21), []
-    for threads in THREAD_COUNTS:
-        torch.set_num_threads(threads)
-        torch.manual_seed(0)
-        with on_our_kernels("dropout"):
-            outputs.append(nn.functional.dropout(x))
-    assert_same_bits(outputs[1:], outputs[:-1])
-
-
 OWN_THREADS = """
 import os, torch, cliffless.torch
 torch.set_num_threads(2)
@@ -74,12 +64,12 @@ x, weight = torch.randn(8, 32, 56, 56).exp(), torch.randn(32, 32, 3, 3)  # exp s
 before = len(os.listdir("/proc/self/task"))
 with cliffless.torch.enabled():
     torch.conv2d(x, weight)
-print(len(os.listdir("/proc/self/task")) - before)
+print(len(os.listdir("/proc/self/task")) - before, cliffless.torch.stats()["ran"])
 """
 
 
 def test_no_threads_of_our_own_under_pytorch():
-    assert python("-c", OWN_THREADS).stdout == "0\n"
+    assert python("-c", OWN_THREADS).stdout == "0 {'convolution': 1}\n"
 
 
 FORK = """
@@ -92,10 +82,43 @@ expected = convolve().tobytes()
 if os.fork() == 0:
     signal.alarm(60)
     os._exit(convolve().tobytes() != expected)
-print(os.wait()[1], convolve().tobytes() == expected)
+print(os.wait()[1], convolve().tobytes() == expected, sum(cliffless.torch.stats()["ran"].values()))
 """
 
 
-@pytest.mark.parametrize("call", ["torch.conv2d(x, weight).numpy()", "cliffless.conv(x, weight)"])
-def test_child_forked_after_threads_ran(call):
-    assert python("-c", FORK.format(f"lambda: {call}")).stdout == "0 True\n"
+@pytest.mark.parametrize(
+    ("call", "counted"), [("torch.conv2d(x, weight).numpy()", 2), ("cliffless.conv(x, weight)", 0)]
+)
+def test_child_forked_after_threads_ran(call, counted):
+    assert python("-c", FORK.format(f"lambda: {call}")).stdout == f"0 True {counted}\n"
+
+
+SWITCHING = """
+import threading, torch, cliffless.torch
+from torch import nn
+net = nn.Sequential(nn.Conv2d(4, 4, 2, padding="same"), nn.InstanceNorm2d(4), nn.MaxPool2d(2))
+rnn, x = nn.GRU(4, 4), torch.randn(2, 4, 8, 8, requires_grad=True)
+def gradient():
+    return torch.autograd.grad(rnn(net(x)[0])[0].sum(), x)[0]
+def serve(switches):
+    for _ in range(100):
+        with cliffless.torch.enabled() if switches else torch.enable_grad():
+            torch.testing.assert_close(gradient(), expected, rtol=1e-3, atol=1e-3)
+expected = gradient()
+threads = [threading.Thread(target=serve, args=[n == 0]) for n in range(3)]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    while thread.is_alive():
+        with cliffless.torch.enabled():
+            thread.join(0.001)
+        thread.join(0.001)
+before = cliffless.torch.stats()
+gradient()
+print(before["ran"]["gru"] >= 100, cliffless.torch.stats() == before)
+"""
+
+
+def test_switching_while_other_threads_compute():
+    result = python("-W", "ignore", "-c", SWITCHING, env={"OMP_NUM_THREADS": "1"})
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True True\n", "")

@@ -11,7 +11,14 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import cliffless.torch
-from support import BACKWARD, FORWARD, assert_all_accurate, counting, on_our_kernels
+from support import (
+    BACKWARD,
+    FORWARD,
+    assert_all_accurate,
+    counting,
+    on_our_kernels,
+    uses_with_torchscript,
+)
 
 
 @pytest.fixture
@@ -151,7 +158,7 @@ def test_dispatch_modes_see_the_operators_of_pytorch(model, x):
 
 CAPTURES = {
     "script": lambda model, x: torch.jit.script(model),
-    "trace": torch.jit.trace,
+    "trace": lambda model, x: torch.jit.trace(model, x),
     "export": lambda model, x: torch.export.export(model, (x,)).module(),
     "export_decomposed": lambda model, x: (
         torch.export.export(model, (x,)).run_decompositions().module()
@@ -159,7 +166,7 @@ CAPTURES = {
 }
 
 
-@pytest.mark.parametrize("name", CAPTURES)
+@pytest.mark.parametrize("name", uses_with_torchscript(CAPTURES))
 def test_captured_model_runs_with_and_without_us(model, x, name):
     with cliffless.torch.enabled():
         captured = CAPTURES[name](model, x)

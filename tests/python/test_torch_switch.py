@@ -1,7 +1,10 @@
 """enable, disable, enabled and stats."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import cliffless.torch
 from cliffless.torch import _conv_calls
@@ -23,12 +26,13 @@ def test_disable_undoes_any_number_of_enables():
     assert not runs_on_cliffless()
 
 
-def test_disable_restores_the_dispatcher():
-    def tables():
-        operators = ("_convolution", "convolution_backward", "_convolution_mode")
-        operators += ("lstm.input", "gru.data", "rnn_tanh.input", "rnn_relu.data")
-        return [torch._C._dispatch_dump_table(f"aten::{name}") for name in operators]
+def tables():
+    operators = ("_convolution", "convolution_backward", "_convolution_mode", "instance_norm")
+    operators += ("lstm.input", "gru.input", "gru.data", "native_batch_norm", "max_pool2d")
+    return [torch._C._dispatch_dump_table(f"aten::{name}") for name in operators]
 
+
+def test_disable_restores_the_dispatcher():
     before = tables()
     with cliffless.torch.enabled():
         assert tables() != before
@@ -109,3 +113,68 @@ def test_the_plan_cache_does_not_grow_with_shapes():
         for length in range(1, 2 * cache.CAPACITY):
             assert torch.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 1)).sum() == length
     assert 0 < len(cache) <= cache.CAPACITY
+
+
+def test_an_unknown_algorithm_is_named():
+    with pytest.raises(ValueError, match="algorithm is 'fft', but must be 'auto' or 'direct'"):
+        cliffless.torch.enable(algorithm="fft")
+    assert not runs_on_cliffless()
+
+
+def test_enabled_undoes_a_switch_within_it():
+    with cliffless.torch.enabled():
+        cliffless.torch.disable()
+        assert not runs_on_cliffless()
+        cliffless.torch.enable()
+    assert not runs_on_cliffless()
+
+
+def test_blocks_that_overlap_may_end_in_any_order():
+    first, second = cliffless.torch.enabled(), cliffless.torch.enabled()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert runs_on_cliffless()
+    second.__exit__(None, None, None)
+    assert not runs_on_cliffless()
+
+
+def test_beside_another_thread_the_kernels_stay_and_pass_calls_through():
+    before, layer, x = tables(), torch.nn.GRU(3, 4), torch.randn(5, 2, 3)
+    expected = layer(x)
+    with ThreadPoolExecutor(1) as pool:
+        with cliffless.torch.enabled():
+            assert pool.submit(runs_on_cliffless).result()
+        assert tables() != before
+        with counting() as calls:
+            assert not pool.submit(runs_on_cliffless).result()
+            torch.testing.assert_close(layer(x), expected, rtol=0, atol=0)
+        assert calls == {"ran": {}, "declined": {}}
+    cliffless.torch.disable()
+    assert tables() == before
+
+
+def test_a_switch_from_inside_one_of_our_calls():
+    layer, x = torch.nn.GRU(3, 4), torch.randn(5, 2, 3, requires_grad=True)
+    before, expected = tables(), torch.autograd.grad(layer(x)[0].sum(), x)
+
+    def pack(tensor):
+        cliffless.torch.disable()
+        assert tables() != before  # The kernel that is running has not been freed.
+        return tensor
+
+    cliffless.torch.enable()
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        output = layer(x)[0]
+    assert not runs_on_cliffless()
+    torch.testing.assert_close(torch.autograd.grad(output.sum(), x), expected)
+
+
+def test_kernels_that_a_checkpoint_awaits_go_once_it_is_done():
+    before, x = tables(), torch.randn(5, 2, 3, requires_grad=True)
+    with cliffless.torch.enabled():
+        output = checkpoint(torch.nn.GRU(3, 4), x, use_reentrant=False)[0]
+    assert tables() != before
+    output.sum().backward()
+    cliffless.torch.disable()
+    assert tables() == before

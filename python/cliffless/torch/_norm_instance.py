@@ -48,8 +48,10 @@ def instance_norm(
     if is_tracked or not use_input_statistics or not are_plain(x, weight, bias) or x.dim() < 3:
         return NotImplemented
     is_recorded = needs_graph(x, weight, bias)
-    if is_recorded:  # PyTorch saves these copies, so a script may overwrite the originals.
-        x, weight = x.contiguous(), None if weight is None else weight.clone()
+    if is_recorded:
+        # PyTorch saves these copies, so a script may overwrite the originals. Its view decides
+        # the order in which gradients are added, and so the strides of their sum.
+        x, weight = x.contiguous().view(x.shape), None if weight is None else weight.clone()
     operands = x, weight, bias, None, None
     key = (*layouts(operands), epsilon, _threads())
     call = _forward_calls.get(key)

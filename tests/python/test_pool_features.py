@@ -1,15 +1,14 @@
-"""PyTorch's own machinery keeps working around pooling and dropout."""
+"""PyTorch's own machinery keeps working around pooling."""
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import cliffless.torch
 from cliffless._run import check, compare
 from cliffless.torch import _calls
-from support import on_our_kernels
+from support import counting, on_our_kernels, uses_with_torchscript
 
 FORWARD = "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"
 BACKWARD = tuple(f"{name}_backward" for name in FORWARD)
@@ -54,47 +53,20 @@ USES = {
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*performance drop")
 
 
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", uses_with_torchscript(USES))
 def test_pooling(use, pools, x):
-    with cliffless.torch.enabled():
+    with counting() as calls, cliffless.torch.enabled():
         actual = USES[use](pools, x)
+    assert calls["ran"].keys() >= {"max_pool", "avg_pool", "adaptive_max_pool"}
+    assert calls["declined"] == {}
     torch.testing.assert_close(actual, USES[use](pools, x))
 
 
 def test_training_and_inference_run_on_our_kernels(pools, x):
     with on_our_kernels(*FORWARD, *BACKWARD):
         gradient(pools, x)
-    with on_our_kernels(*FORWARD, "dropout"):
-        in_inference_mode(nn.Sequential(pools, nn.Dropout(inplace=True)), x)
-
-
-@pytest.mark.parametrize("use", USES)
-def test_dropout(use, x):
-    # With these two factors, each result is either zero or what it is when nothing is dropped.
-    whole = USES["double_backward" if use == "double_backward" else "checkpoint"](
-        lambda x: 2 * x, x
-    )
-    if use in ("inference_mode", "vmap"):
-        whole = 2 * x
-    elif use == "batched_gradients":
-        whole = batched_gradients(lambda x: 2 * x, x)
-    with cliffless.torch.enabled():
-        actual = USES[use](nn.Dropout(0.5), x)
-    torch.testing.assert_close(actual, whole * (actual != 0))
-    assert 0.4 < actual.count_nonzero() / whole.count_nonzero() < 0.6
-
-
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_draws_the_same_mask_again(reentrant, x):
-    def step(run):
-        torch.manual_seed(1)
-        x.grad = None
-        run(lambda x: F.dropout(x.sin(), 0.3).sin(), x).sum().backward()
-        return x.grad
-
-    with on_our_kernels("dropout", "dropout_backward"):
-        expected = step(lambda f, x: f(x))
-        assert torch.equal(step(lambda f, x: checkpoint(f, x, use_reentrant=reentrant)), expected)
+    with on_our_kernels(*FORWARD):
+        in_inference_mode(pools, x)
 
 
 def test_run_can_list_check_and_compare_the_layers(monkeypatch, pools, x):
@@ -107,12 +79,11 @@ def test_run_can_list_check_and_compare_the_layers(monkeypatch, pools, x):
         return results
 
     monkeypatch.setattr(_calls, "observer", observe)
-    monkeypatch.setattr(compare, "_SECONDS_PER_TURN", 0)
+    monkeypatch.setattr(compare, "_SECONDS_PER_TURN", 1e-9)
     with cliffless.torch.enabled():
-        gradient(nn.Sequential(nn.Dropout(0.2), nn.Dropout(inplace=True), pools), x)
+        gradient(pools, x)
         for errors, replay in seen.values():
             assert max(errors.values()) < 1e-6
             assert min(replay.race()) > 0
-    assert len(seen) == 12
+    assert len(seen) == 8
     assert ("max_pool 2×3×12×12 kernel 3×3 stride 2×2 pad 1×1", "backward") in seen
-    assert ("dropout 2×3×12×12 p 0.2", "forward") in seen
