@@ -19,7 +19,8 @@ from support.options import make_parser
 from support.race import best_seconds, on_cliffless
 from support.scores import verdict
 
-from cliffless import _allocator, _native
+from cliffless import _native
+from cliffless._tools import allocator
 
 PASSES = ("forward", "grad_input", "grad_weight")
 LAYOUTS = {"first": torch.contiguous_format, "last": torch.channels_last}
@@ -272,7 +273,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("build/cliffs.png"))
     options = parser.parse_args()
 
-    _allocator.keep_everything()  # Page faults on fresh results cost more than most kernels do.
+    allocator.keep_everything()  # Page faults on fresh results cost more than most kernels do.
     limits = Limits.measure()
     print(
         f"{_native.instruction_set()}, threads {torch.get_num_threads()}, "

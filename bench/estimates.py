@@ -19,12 +19,12 @@ from typing import NamedTuple
 import numpy as np
 from support.scores import Score, summary_line
 
-from cliffless._explain import cpu, gpu_conv
-from cliffless._explain.devices import DEVICES
-from cliffless._explain.estimate import round_up
-from cliffless._explain.gpu_kernels import FITTED, Card, Constants
-from cliffless._layers import PASSES, ConvLayer
-from cliffless._layers.csv_file import read_csv
+from cliffless._tools.explain import cpu, gpu_conv
+from cliffless._tools.explain.devices import DEVICES
+from cliffless._tools.explain.estimate import round_up
+from cliffless._tools.explain.gpu_kernels import FITTED, Card, Constants
+from cliffless._tools.layers import PASSES, ConvLayer
+from cliffless._tools.layers.csv_file import read_csv
 
 ROOT = Path(__file__).resolve().parent.parent
 CARDS = {"V100": "v100", "TitanXp": "titan-xp"}

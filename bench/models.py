@@ -18,8 +18,8 @@ from support.steps import training_step
 from torch import Tensor, nn
 
 from cliffless import _native
-from cliffless._run import ranks, summary
-from cliffless._run.recorder import Recorder
+from cliffless._tools.run import ranks, summary
+from cliffless._tools.run.recorder import Recorder
 
 AGREEMENT = 1e-4
 # Rounding flips ReLUs, and deep batch norm amplifies it. Where it exceeds AGREEMENT, we may lie

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from support.options import make_parser
 from support.scores import Score, summary_line
 
-from cliffless._diagnose.traces import open_traces
+from cliffless._tools.diagnose.traces import open_traces
 from support import long_trace
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -6,17 +6,17 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from cliffless._report import plain
-from cliffless._report.streams import OutputLost, writing_to
+from cliffless._tools.report import plain
+from cliffless._tools.report.streams import OutputLost, writing_to
 
 # Each module has configure(parser), which also sets `execute`. Only the chosen one is imported.
 _COMMANDS = {
-    "run": ("_run.command", "run a Python script on our kernels, then show where its time went"),
-    "bench": ("_bench.command", "measure layers here, beside PyTorch and the roofline"),
-    "explain": ("_explain.command", "estimate layers on a CPU, GPU or TPU, and say what to change"),
-    "diagnose": ("_diagnose.command", "say why a recorded run was slow"),
-    "diff": ("_diagnose.diff_command", "say why one run was slower than another"),
-    "doctor": ("_doctor.command", "say what on this machine will make runs slow"),
+    "run": ("run.command", "run a Python script on our kernels, then show where its time went"),
+    "bench": ("bench.command", "measure layers here, beside PyTorch and the roofline"),
+    "explain": ("explain.command", "estimate layers on a CPU, GPU or TPU, and say what to change"),
+    "diagnose": ("diagnose.command", "say why a recorded run was slow"),
+    "diff": ("diagnose.diff.command", "say why one run was slower than another"),
+    "doctor": ("doctor.command", "say what on this machine will make runs slow"),
 }
 
 
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int | str | None:
     for name, (module, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary)
         if name in arguments[:1]:
-            importlib.import_module(f"cliffless.{module}").configure(command)
+            importlib.import_module(f"cliffless._tools.{module}").configure(command)
     try:
         options = parser.parse_args(arguments)
         status: int | str | None = options.execute(options)

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from cliffless import _cli
-from cliffless._bench import measure
-from cliffless._layers import forms
-from cliffless.torch import _calls
+from cliffless._tools.bench import measure
+from cliffless._tools.layers import forms
+from cliffless.torch._core import calls as _calls
 from support import counting, python
 
 CONV = "--batch 2 --in-channels 12 --out-channels 4 --input 6x6 --kernel 1 --groups 2"
@@ -26,8 +26,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, tmp_path):
-    monkeypatch.setattr("cliffless._bench.probes._SECONDS_PER_PROBE", 1e-9)
-    monkeypatch.setattr("cliffless._bench.race._USUAL_ROUNDS", 3)
+    monkeypatch.setattr("cliffless._tools.bench.probes._SECONDS_PER_PROBE", 1e-9)
+    monkeypatch.setattr("cliffless._tools.bench.race._USUAL_ROUNDS", 3)
     monkeypatch.setenv("MALLOC_ARENA_MAX", "8")  # So that pytest's own allocator is left alone.
     torch.set_num_threads(1)
     monkeypatch.chdir(tmp_path)

@@ -5,12 +5,12 @@ import contextlib
 import pytest
 import torch
 
-from cliffless._bench import clocks, findings
-from cliffless._bench.race import Contestant, race
-from cliffless._bench.results import OURS, STOCK, Case, Checked, Measurement, Results
-from cliffless._bench.roofline import Roof, Work, probe_size
-from cliffless._bench.timing import Timing
-from cliffless._layers import PASSES, ConvLayer, forms
+from cliffless._tools.bench import clocks, findings
+from cliffless._tools.bench.race import Contestant, race
+from cliffless._tools.bench.results import OURS, STOCK, Case, Checked, Measurement, Results
+from cliffless._tools.bench.roofline import Roof, Work, probe_size
+from cliffless._tools.bench.timing import Timing
+from cliffless._tools.layers import PASSES, ConvLayer, forms
 
 ROOF = Roof(1e12, {probe_size(1 << power): 1e12 for power in range(32)})
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cliffless._diagnose import frame
+from cliffless._tools.diagnose import frame
 from diagnose_support import command
 from trace_support import SAMPLES
 

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from cliffless import _cli, _native
-from cliffless._doctor import command
-from cliffless._doctor.facts import Card, Facts, Nvidia, Python
-from cliffless._doctor.judge import judge
-from cliffless._doctor.probe import openmp_runtimes
-from cliffless._doctor.pytorch import read_python
+from cliffless._tools.doctor import command
+from cliffless._tools.doctor.facts import Card, Facts, Nvidia, Python
+from cliffless._tools.doctor.judge import judge
+from cliffless._tools.doctor.probe import openmp_runtimes
+from cliffless._tools.doctor.pytorch import read_python
 from support import python
 
 CUDA_BUILD = """

@@ -6,10 +6,10 @@ import os
 import pytest
 import torch
 
-from cliffless._doctor.facts import Card, Facts, Host, Nvidia, Python, PyTorch
-from cliffless._doctor.gather import gather
-from cliffless._doctor.judge import judge, verdict
-from cliffless._doctor.nvidia_smi import read_nvidia
+from cliffless._tools.doctor.facts import Card, Facts, Host, Nvidia, Python, PyTorch
+from cliffless._tools.doctor.gather import gather
+from cliffless._tools.doctor.judge import judge, verdict
+from cliffless._tools.doctor.nvidia_smi import read_nvidia
 
 A100 = Card("NVIDIA A100-SXM4-40GB", (8, 0))
 A100_ROW = "570.148.08, 8.0, [N/A], 0x0000000000000001, NVIDIA A100-SXM4-40GB"

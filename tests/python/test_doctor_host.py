@@ -2,9 +2,9 @@
 
 import pytest
 
-from cliffless._doctor.facts import Facts, Library, Python, PyTorch
-from cliffless._doctor.host import read_host
-from cliffless._doctor.judge import judge
+from cliffless._tools.doctor.facts import Facts, Library, Python, PyTorch
+from cliffless._tools.doctor.host import read_host
+from cliffless._tools.doctor.judge import judge
 
 AVX2 = "fpu sse2 ssse3 fma avx f16c bmi1 avx2 bmi2"
 CPU = "sys/devices/system/cpu/cpu"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cliffless._explain.devices import DEVICES
+from cliffless._tools.explain.devices import DEVICES
 from explain_support import BILSTM, POINTWISE, data, layer, refusal, text
 
 ROOT = Path(__file__).resolve().parents[2]

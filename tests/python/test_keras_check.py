@@ -157,7 +157,7 @@ def global_state():
 
 def test_the_check_leaves_no_trace(monkeypatch):
     seen = []
-    monkeypatch.setattr("cliffless.torch._calls.observer", lambda *call: seen.append(call))
+    monkeypatch.setattr("cliffless.torch._core.calls.observer", lambda *call: seen.append(call))
     before = global_state()
     hook = torch.nn.modules.module.register_module_forward_hook(lambda *call: seen.append(call))
     with hook, on_cliffless():

@@ -4,8 +4,8 @@ import itertools
 import pytest
 import torch
 
-from cliffless._run import check
-from cliffless.torch import _calls
+from cliffless._tools.run import check
+from cliffless.torch._core import calls as _calls
 from keras_support import compare, keras, memory_order, observe, on_cliffless, operators_of
 from support import BACKWARD, FORWARD, assert_all_accurate
 

@@ -27,13 +27,13 @@ SYSTEM_FOLDERS = {"linux", "sys"}
 
 # A part of the package may import only from the layers before its own.
 LAYERS = [
-    {"_native", "_report", "_allocator"},
+    {"_native", "_tools.report", "_tools.allocator", "_tools.__init__"},
     {"_conv_problem"},
-    {"_arrays", "_layers"},
-    {"_conv", "_explain", "_doctor"},
-    {"torch", "_diagnose"},
-    {"keras", "_bench"},
-    {"_run"},
+    {"_arrays", "_tools.layers"},
+    {"_conv", "_tools.explain", "_tools.doctor"},
+    {"torch", "_tools.diagnose"},
+    {"keras", "_tools.bench"},
+    {"_tools.run"},
     {"_cli"},
     {"__init__", "__main__"},
 ]
@@ -56,19 +56,24 @@ def test_includes(folder):
         assert "hwy" not in included or path.parent.name == "simd", path
 
 
+def part_of(names):
+    """Each tool is a part of its own."""
+    return ".".join(names[: 2 if names[0] == "_tools" else 1]).removesuffix(".py")
+
+
 def imported_parts(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             assert not getattr(node, "level", 0), f"{path} has a relative import"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             names = [(prefix + alias.name).split(".") for alias in node.names]
-            yield from (name[1] for name in names if name[0] == "cliffless" and name[1:])
+            yield from (part_of(name[1:]) for name in names if name[0] == "cliffless" and name[1:])
 
 
 def test_imports():
     upward = []
     for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        own = part_of(path.relative_to(PACKAGE).parts)
         others = set(imported_parts(path)) - {own}
         upward += [f"{path} imports {part}" for part in others if DEPTH[part] >= DEPTH[own]]
     assert upward == []

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from cliffless._layers import ConvLayer, RnnLayer
-from cliffless._layers.csv_file import read_csv
+from cliffless._tools.layers import ConvLayer, RnnLayer
+from cliffless._tools.layers.csv_file import read_csv
 
 HEADER = (
     "name,op,batch,in_channels,out_channels,groups,input,kernel,stride,dilation,pad_begin,pad_end"

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from cliffless._layers.onnx_file import read_onnx
+from cliffless._tools.layers.onnx_file import read_onnx
 from explain_support import data, findings, layer, refusal
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))

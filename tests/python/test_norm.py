@@ -11,8 +11,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils.checkpoint import checkpoint
 
 import cliffless.torch
-from cliffless._run import check, compare
-from cliffless.torch import _calls
+from cliffless._tools.run import check, compare
+from cliffless.torch._core import calls as _calls
 from support import (
     assert_accurate,
     assert_all_accurate,

@@ -6,8 +6,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import cliffless.torch
-from cliffless._run import check, compare
-from cliffless.torch import _calls
+from cliffless._tools.run import check, compare
+from cliffless.torch._core import calls as _calls
 from support import counting, on_our_kernels, uses_with_torchscript
 
 FORWARD = "max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"

@@ -9,7 +9,16 @@ import sys
 
 import pytest
 
-from cliffless._report import Cell, Finding, Report, Table, duration, figure, report_file, terminal
+from cliffless._tools.report import (
+    Cell,
+    Finding,
+    Report,
+    Table,
+    duration,
+    figure,
+    report_file,
+    terminal,
+)
 
 FINDING = Finding("waits", "loader", "no kernel runs", "add workers", 58.0, summary="It waits.")
 REPORT = Report("title", "All is well.", [FINDING])
@@ -116,7 +125,7 @@ def test_a_narrow_terminal_cuts_no_figure(columns, capsys, monkeypatch):
 def test_a_closed_pipe_is_no_crash(call):
     reader, writer = os.pipe()
     os.close(reader)
-    source = f"from cliffless._report.terminal import *; {call}; {call}; raise SystemExit(7)"
+    source = f"from cliffless._tools.report.terminal import *; {call}; {call}; raise SystemExit(7)"
     result = subprocess.run(
         [sys.executable, "-c", source],
         stdout=writer,

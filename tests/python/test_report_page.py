@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from cliffless._report import (
+from cliffless._tools.report import (
     Bar,
     Bars,
     Cell,

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import cliffless.torch
-from cliffless.torch import _calls
+from cliffless.torch._core import calls as _calls
 from rnn_support import both_passes, floats, in_float64, step
 from support import assert_all_accurate, counting, on_our_kernels, uses_with_torchscript
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from onnx.backend.test.case import node
 
-from cliffless.torch._rnn import recur_fused
-from cliffless.torch._rnn_problem import Inputs, Settings, Weights, flatten
+from cliffless.torch._rnn.autograd import recur_fused
+from cliffless.torch._rnn.problem import Inputs, Settings, Weights, flatten
 
 CELLS = {"LSTM": "lstm", "GRU": "gru_reset_before", "RNN": "rnn_tanh"}
 INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c")  # All but peepholes.

@@ -7,9 +7,9 @@ import random
 import pytest
 import torch
 
-from cliffless.torch import _rnn_plain
-from cliffless.torch._rnn import recur
-from cliffless.torch._rnn_problem import GATES, Dropout, Inputs, Settings, Weights
+from cliffless.torch._rnn import plain as rnn_plain
+from cliffless.torch._rnn.autograd import recur
+from cliffless.torch._rnn.problem import GATES, Dropout, Inputs, Settings, Weights
 from rnn_support import as_leaves, floats, random_gradients
 from support import assert_accurate, assert_all_accurate, counting
 
@@ -131,7 +131,7 @@ def assert_close(actual, expected):
 
 
 def assert_matches_float64(settings, inputs, seed=None):
-    expected = evaluate(_rnn_plain.run, settings, inputs, torch.float64, seed)
+    expected = evaluate(rnn_plain.run, settings, inputs, torch.float64, seed)
     actual = evaluate_fused(settings, inputs, seed)
     assert_close(actual, expected)
     return actual
@@ -205,7 +205,7 @@ def test_plain_operations_follow_the_textbook(seed):
     settings, inputs = random_problem(seed, sizes=(1, 2, 3), batches=(1, 2, 3))
     inputs = as_leaves(inputs, torch.float64)
     with torch.no_grad():
-        torch.testing.assert_close(_rnn_plain.run(settings, inputs), textbook(settings, inputs))
+        torch.testing.assert_close(rnn_plain.run(settings, inputs), textbook(settings, inputs))
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -267,7 +267,7 @@ def test_fully_masked_row(cell, by, masked_output):
     assert torch.equal(hidden[:, 1], inputs.hidden[:, 1])
 
 
-@pytest.mark.parametrize("function", [recur, _rnn_plain.run], ids=["fused", "plain"])
+@pytest.mark.parametrize("function", [recur, rnn_plain.run], ids=["fused", "plain"])
 @pytest.mark.parametrize("masked_output", ["zero", "repeat"])
 @pytest.mark.parametrize("cell", GATES)
 def test_nan_in_a_masked_step_reaches_nothing(cell, masked_output, function):
@@ -310,7 +310,7 @@ def test_65536_steps(cell):
     exact = as_leaves(inputs, torch.float64)
     window = torch.arange(-margin, core + margin)[:, None] + torch.arange(0, steps, core)
     windows = Inputs(exact.sequence[window % steps, 0], exact.weights)
-    cores = _rnn_plain.run(settings, windows._replace(mask=(window >= 0) & (window < steps)))[0]
+    cores = rnn_plain.run(settings, windows._replace(mask=(window >= 0) & (window < steps)))[0]
     expected = cores[margin:-margin].transpose(0, 1).reshape(steps, 1, 8)
     assert_accurate(output, expected)
     assert_all_accurate(actual, torch.autograd.grad(expected, floats(exact), grad.double()))
@@ -320,7 +320,7 @@ def test_65536_steps(cell):
 def test_saturated_gates(cell):
     settings, inputs = stack(cell)
     results = evaluate_fused(settings, inputs._replace(sequence=inputs.sequence * 1e30))
-    expected = _rnn_plain.run(settings, inputs._replace(sequence=inputs.sequence * 1e30))
+    expected = rnn_plain.run(settings, inputs._replace(sequence=inputs.sequence * 1e30))
     assert all(result.isfinite().all() for result in results)
     assert_accurate(results[0], expected[0])
 

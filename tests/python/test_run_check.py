@@ -13,11 +13,13 @@ import torch.nn.functional as F
 from torch import nn
 
 import cliffless.torch
-from cliffless._run import apart, summary
-from cliffless._run.check_conv import ConvCheck
-from cliffless._run.ranks import Rank
-from cliffless._run.recorder import Recorder
-from cliffless.torch import _conv_calls, _pool_calls, _rnn_calls
+from cliffless._tools.run import apart, summary
+from cliffless._tools.run.check_conv import ConvCheck
+from cliffless._tools.run.ranks import Rank
+from cliffless._tools.run.recorder import Recorder
+from cliffless.torch._conv import calls as conv_calls
+from cliffless.torch._pool import calls as pool_calls
+from cliffless.torch._rnn import calls as rnn_calls
 from support import python
 
 CHANNELS, SIZE = 8, 16
@@ -25,7 +27,7 @@ CHANNELS, SIZE = 8, 16
 
 @pytest.fixture(autouse=True)
 def _no_roofline(monkeypatch):
-    monkeypatch.setattr("cliffless._run.recorder._measure_roof", lambda rows: None)
+    monkeypatch.setattr("cliffless._tools.run.recorder._measure_roof", lambda rows: None)
 
 
 def checked(work, compare=False):
@@ -102,7 +104,7 @@ LEAKY = {
 def test_a_leak_as_small_as_rounding_is_caught(case, monkeypatch):
     work, evidence = LEAKY[case]
     assert checked(work).mismatches() == []
-    plant(monkeypatch, _conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls._Forward, leak)
     run = checked(work)
     assert evidence in strays(run)["output"]
     assert run.rows[0].errors["output"] < summary.TOLERANCE  # The norm alone would pass it.
@@ -110,7 +112,7 @@ def test_a_leak_as_small_as_rounding_is_caught(case, monkeypatch):
 
 
 def test_rounding_at_the_scale_of_the_field_passes(monkeypatch):
-    plant(monkeypatch, _conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls._Forward, leak)
     assert checked(lambda: convolve(image())).mismatches() == []
 
 
@@ -119,7 +121,7 @@ def test_a_gradient_that_widens_the_field_is_caught(monkeypatch):
         convolve(image().requires_grad_())[0, 0, 5, 5].backward()
 
     assert checked(work).mismatches() == []
-    plant(monkeypatch, _conv_calls._Backward, leak)
+    plant(monkeypatch, conv_calls._Backward, leak)
     assert list(strays(checked(work))) == ["grad_input"]
 
 
@@ -129,7 +131,7 @@ def test_an_outlier_under_a_masked_loss_may_not_reach_the_weights(monkeypatch):
         output[:, :, 8:].sum().backward()
 
     assert checked(work).mismatches() == []
-    plant(monkeypatch, _conv_calls._Backward, lambda _, results: results[1][0, 3, 0, 0].add_(40))
+    plant(monkeypatch, conv_calls._Backward, lambda _, results: results[1][0, 3, 0, 0].add_(40))
     assert strays(checked(work))["grad_weight"].startswith("[0, 3, 0, 0] is ")
 
 
@@ -142,13 +144,13 @@ def test_a_nan_may_not_change_the_bits_of_another_sample(monkeypatch):
             output.copy_(output.nextafter(output + 1))
 
     assert checked(work).mismatches() == []
-    plant(monkeypatch, _conv_calls._Forward, redo)
+    plant(monkeypatch, conv_calls._Forward, redo)
     assert "in another sample" in strays(checked(work))["output"]
 
 
 @pytest.mark.parametrize(("place", "value"), [((0, 0, 7, 7), math.nan), ((0, 0, 6, 6), 1.0)])
 def test_a_nan_must_fill_its_field_and_no_more(place, value, monkeypatch):
-    plant(monkeypatch, _conv_calls._Forward, lambda _, output: output[place].fill_(value))
+    plant(monkeypatch, conv_calls._Forward, lambda _, output: output[place].fill_(value))
     run = checked(lambda: convolve(image(math.nan, (0, 0, 5, 5))))
     assert strays(run)["output"].startswith(f"{list(place)} is {value:g}")
 
@@ -160,7 +162,7 @@ def test_a_later_call_with_other_data_is_checked_too(case, monkeypatch):
             convolve(image())
         LEAKY[case][0]()
 
-    plant(monkeypatch, _conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls._Forward, leak)
     assert list(strays(checked(work))) == ["output"]
 
 
@@ -170,12 +172,12 @@ def test_few_calls_of_a_long_run_are_checked():
 
 
 def test_pytorchs_own_leak_raises_no_alarm(monkeypatch):
-    run_stock = _conv_calls._Forward.run_stock
+    run_stock = conv_calls._Forward.run_stock
 
     def leaky(self, operands):
         return run_stock(self, operands) * 1.01 + tile_rounding(operands[0])
 
-    monkeypatch.setattr(_conv_calls._Forward, "run_stock", leaky)
+    monkeypatch.setattr(conv_calls._Forward, "run_stock", leaky)
     run = checked(lambda: convolve(image(0)))
     assert (run.mismatches(), run.rows[0].checked_calls) == ([], 1)
 
@@ -228,7 +230,7 @@ def test_the_reference_is_pytorchs_in_float64_and_healthy_layers_meet_it(seed, m
         directions.append(call.direction)
         return results
 
-    monkeypatch.setattr("cliffless.torch._calls.observer", observe)
+    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
     with cliffless.torch.enabled():
         output = layer(*(tensor.requires_grad_() for tensor in (x, weight, bias)))
         output.backward(torch.randn_like(output).relu())
@@ -240,11 +242,11 @@ def crash(*_):
 
 
 def test_a_convolution_is_still_checked_where_pytorch_crashes(monkeypatch):
-    monkeypatch.setattr(_conv_calls._Forward, "run_stock", crash)
+    monkeypatch.setattr(conv_calls._Forward, "run_stock", crash)
     run = checked(lambda: convolve(image(0)), compare=True)
     assert "Check passed: 1 result" in summary.render(run)
     assert "forward. PyTorch crashed (Segmentation fault)." in summary.render(run)
-    plant(monkeypatch, _conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls._Forward, leak)
     assert list(strays(checked(lambda: convolve(image(0))))) == ["output"]
 
 
@@ -259,7 +261,7 @@ def test_a_convolution_is_still_checked_where_pytorch_crashes(monkeypatch):
     ],
 )
 def test_another_layer_is_named_as_unchecked(fault, ending, monkeypatch):
-    monkeypatch.setattr(_pool_calls.Forward, "run_stock", fault)
+    monkeypatch.setattr(pool_calls.Forward, "run_stock", fault)
     if "finish" in ending:
         monkeypatch.setattr(apart, "_LEAST_SECONDS", 1)
         monkeypatch.setattr(apart, "_SLOWEST_REFERENCE", 0)
@@ -270,14 +272,14 @@ def test_another_layer_is_named_as_unchecked(fault, ending, monkeypatch):
 
 
 def test_a_recurrent_gradient_is_checked_where_autograd_refuses_a_fork(monkeypatch):
-    differentiate, parent = _rnn_calls.differentiate, os.getpid()
+    differentiate, parent = rnn_calls.differentiate, os.getpid()
 
     def refusing(*arguments, **options):
         if os.getpid() != parent:
             raise RuntimeError("autograd's threading with fork-based multiprocessing")
         return differentiate(*arguments, **options)
 
-    monkeypatch.setattr(_rnn_calls, "differentiate", refusing)
+    monkeypatch.setattr(rnn_calls, "differentiate", refusing)
     run = checked(lambda: nn.GRU(3, 4)(torch.randn(5, 2, 3))[0].sum().backward(), compare=True)
     assert [(row.checked_calls, bool(row.comparison)) for row in run.rows] == [(1, True)] * 2
 

@@ -46,7 +46,7 @@ if __name__ == "__main__":
 
 BROKEN_KERNEL = """
 import torch
-from cliffless.torch._conv_calls import _Forward
+from cliffless.torch._conv.calls import _Forward
 
 run = _Forward.run
 _Forward.run = lambda self, operands: run(self, operands) * 1.01

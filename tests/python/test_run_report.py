@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch import nn
 
-from cliffless._bench.roofline import Roof, probe_size
-from cliffless._report import report_file
-from cliffless._run import report
-from cliffless._run.ranks import Rank
-from cliffless._run.recorder import Recorder
-from cliffless._run.summary import Comparison, Row, Run
+from cliffless._tools.bench.roofline import Roof, probe_size
+from cliffless._tools.report import report_file
+from cliffless._tools.run import report
+from cliffless._tools.run.ranks import Rank
+from cliffless._tools.run.recorder import Recorder
+from cliffless._tools.run.summary import Comparison, Row, Run
 
 IMAGES = 2, 4, 8, 8
 SIZE = 2 * 4 * 8 * 8
@@ -40,7 +40,7 @@ def record(layer, shape, needs_input_gradient=True):
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr("cliffless._bench.probes._SECONDS_PER_PROBE", 1e-9)
+    monkeypatch.setattr("cliffless._tools.bench.probes._SECONDS_PER_PROBE", 1e-9)
     torch.set_num_threads(1)
 
 

@@ -156,12 +156,12 @@ def test_no_restart_where_it_is_unsafe_or_useless(set_up, reason, tmp_path):
 def test_peak_memory_while_blocks_grow(tmp_path):
     """No block fits a hole that an earlier one left, and small results keep the holes apart."""
     source = """
-        from cliffless import _allocator
+        from cliffless._tools import allocator
         results = []
         for megabytes in range(40, 48):
             block = b"x" * (megabytes << 20)
             results.append(block[: 1 << 20])
-            _allocator.follow_peak()
+            allocator.follow_peak()
         print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """
     script = write(tmp_path, source)
@@ -171,7 +171,7 @@ def test_peak_memory_while_blocks_grow(tmp_path):
 def test_a_large_process_keeps_large_blocks(tmp_path):
     source = """
         import resource
-        from cliffless import _allocator
+        from cliffless._tools import allocator
         def faults_of_second_block():
             for _ in range(2):
                 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -179,7 +179,7 @@ def test_a_large_process_keeps_large_blocks(tmp_path):
             return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
         small = faults_of_second_block()
         ballast = b"x" * (600 << 20)
-        _allocator.follow_peak()
+        allocator.follow_peak()
         print(small, faults_of_second_block())
     """
     small, large = map(int, python(*RUN, write(tmp_path, source)).stdout.split())

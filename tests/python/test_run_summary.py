@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import cliffless.torch
-from cliffless._run import check, summary
+from cliffless._tools.run import check, summary
 from support import python
 
 TRAINING = """
@@ -46,7 +46,7 @@ print(torch.rand(1).item())
 """
 
 BROKEN_KERNEL = """
-from cliffless.torch._conv_calls import _Backward
+from cliffless.torch._conv.calls import _Backward
 
 run = _Backward.run
 def run_wrongly(self, operands):
@@ -119,7 +119,7 @@ def test_check_finds_a_wrong_recurrent_gradient(monkeypatch):
         errors.update(check.errors(call, operands, results))
         return results
 
-    monkeypatch.setattr("cliffless.torch._calls.observer", observe)
+    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
     with cliffless.torch.enabled():
         torch.nn.GRU(6, 8)(torch.randn(5, 4, 6))[0].sum().backward()
     assert [name for name in errors if errors[name] > summary.TOLERANCE] == ["grad_weight_hh_l0"]
@@ -141,7 +141,7 @@ def test_check_with_non_finite_values(poison_input, poison_output, is_mismatch, 
 
     x = torch.randn(2, 3, 20)
     x[0, 0, 0] = poison_input
-    monkeypatch.setattr("cliffless.torch._calls.observer", observe)
+    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
     with cliffless.torch.enabled():
         torch.conv1d(x, torch.randn(4, 3, 3))
     assert (errors["output"] > summary.TOLERANCE) == is_mismatch

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from cliffless import _cli
-from cliffless._run import ranks, trace
-from cliffless._run.trace_file import TraceFile
-from cliffless._run.trace_steps import Recording, Return, step_ends
+from cliffless._tools.run import ranks, trace
+from cliffless._tools.run.trace_file import TraceFile
+from cliffless._tools.run.trace_steps import Recording, Return, step_ends
 from support import python
 
 PRELUDE = """
@@ -50,7 +50,7 @@ SCRIPTS = {
     "no_optimiser": "for _ in range(3): net(x).sum().backward()",
     "no_module": "for _ in range(3): torch.conv1d(x, net[0].weight)",
     "no_module_nor_end": """
-        from cliffless._run import trace_profiler
+        from cliffless._tools.run import trace_profiler
         torch.conv1d(x, net[0].weight)
         trace_profiler._MOST_STEPLESS_SECONDS = 0
         while torch.autograd._profiler_enabled():
@@ -71,13 +71,13 @@ SCRIPTS = {
     """,
     "folder_taken": "open('traces', 'w').write('mine'); train(15); print('trained')",
     "endless_step": """
-        from cliffless._run import trace
+        from cliffless._tools.run import trace
         trace._MOST_MODULE_CALLS = 10
         for _ in range(20):
             net(x)
     """,
     "slow_step": """
-        from cliffless._run import trace
+        from cliffless._tools.run import trace
         train(1)
         trace._MOST_SECONDS = 0
         while not os.path.exists("traces"):
@@ -89,7 +89,7 @@ SCRIPTS = {
 EACH_IN_A_FORK = """
 import os, sys, torch._dynamo, torch._inductor.config
 from cliffless import _cli
-from cliffless._run import recorder, trace_profiler, trace_steps
+from cliffless._tools.run import recorder, trace_profiler, trace_steps
 
 recorder._measure_roof = lambda rows: None  # Slow, and no part of a trace.
 trace_steps._ENOUGH_WARM_SECONDS = trace_profiler._MOST_STEPLESS_SECONDS = 100  # For busy machines.

@@ -182,7 +182,7 @@ def test_gradients_nobody_asked_for_are_not_computed(name, index, monkeypatch):
 
     function, (x, *parameters) = as_function(name)
     tensors = x.requires_grad_(), *parameters
-    monkeypatch.setattr("cliffless.torch._calls.observer", observe)
+    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
     with on_our_kernels(FORWARD, BACKWARD):
         torch.autograd.grad(function(*tensors).sum(), tensors[index])
     assert [i for i, gradient in enumerate(computed[-1]) if gradient is not None] == [index]

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import cliffless.torch
-from cliffless.torch import _calls
+from cliffless.torch._core import calls
 from support import BACKWARD, FORWARD, assert_accurate, on_our_kernels
 
 
@@ -80,7 +80,7 @@ def test_the_direct_algorithm_holds_in_every_pass_and_until_its_block_ends(paddi
 
     expected = layer(x)
     monkeypatch.delenv("CLIFFLESS_ALGORITHM", raising=False)
-    monkeypatch.setattr(_calls, "observer", observe)
+    monkeypatch.setattr(calls, "observer", observe)
     cliffless.torch.enable()
     assert uses_winograd()
     with cliffless.torch.enabled(algorithm="direct"):

@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from cliffless._diagnose.traces import TraceError, open_trace
 from cliffless._native import trace as native
+from cliffless._tools.diagnose.traces import TraceError, open_trace
 from trace_support import SAMPLES, document, event, read, rows, sample
 
 MANY = document([event(f"operator {number}", number, 1) for number in range(5_000)])

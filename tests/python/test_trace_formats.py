@@ -11,7 +11,14 @@ import numpy as np
 import pytest
 import torch
 
-from cliffless._diagnose.traces import Category, Details, Step, TraceError, open_trace, open_traces
+from cliffless._tools.diagnose.traces import (
+    Category,
+    Details,
+    Step,
+    TraceError,
+    open_trace,
+    open_traces,
+)
 from support import PYTHON_TIMEOUT
 from trace_support import SAMPLES, document, event, read, rows, sample
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from cliffless._diagnose.traces import Category, open_trace, open_traces
+from cliffless._tools.diagnose.traces import Category, open_trace, open_traces
 from trace_support import PUBLIC, needs_public
 
 pytestmark = needs_public

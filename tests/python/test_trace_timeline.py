@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from cliffless._diagnose.traces import Category, Intervals
+from cliffless._tools.diagnose.traces import Category, Intervals
 from trace_support import document, event, read, sample
 
 

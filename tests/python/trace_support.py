@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from cliffless._diagnose.traces import Trace
 from cliffless._native import trace as native
+from cliffless._tools.diagnose.traces import Trace
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "tests/fuzz/samples"

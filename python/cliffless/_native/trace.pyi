@@ -1,6 +1,6 @@
 """The trace reader and timeline arithmetic. Times are integer nanoseconds.
 
-Open traces through `cliffless._diagnose.traces`, whose `Trace` documents the columns.
+Open traces through `cliffless._tools.diagnose.traces`, whose `Trace` documents the columns.
 """
 
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cliffless.keras._internals import Unknown, find
 from cliffless.keras._patch import Function, Patch
-from cliffless.torch import _calls, _stats
+from cliffless.torch._core import calls, stats
 
 # Far above rounding, and far below what any change of formula gives.
 _TOLERANCE = 1e-4
@@ -80,11 +80,11 @@ def _memory_order(tensor: Tensor) -> list[int]:
 @contextlib.contextmanager
 def _unrecorded() -> Iterator[None]:
     """Keeps the trials out of stats(), the warnings, and the layers that `cliffless run` lists."""
-    before = _calls.observer, _stats.ran, _stats.declined
-    _calls.observer, _stats.ran, _stats.declined = None, defaultdict(int), defaultdict(int)
+    before = calls.observer, stats.ran, stats.declined
+    calls.observer, stats.ran, stats.declined = None, defaultdict(int), defaultdict(int)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        _calls.observer, _stats.ran, _stats.declined = before
+        calls.observer, stats.ran, stats.declined = before

@@ -16,11 +16,11 @@ from cliffless.keras._conv_rehearsal import Habits, Options, is_rehearsing, per_
 from cliffless.keras._internals import find
 from cliffless.keras._patch import Patch, decline, overrides
 from cliffless.keras._tensors import match_unit_axes, to_tensor
-from cliffless.torch._calls import CallCache
-from cliffless.torch._conv_autograd import convolve
-from cliffless.torch._conv_calls import Geometry
-from cliffless.torch._dispatch import Declined, are_plain, needs_graph
-from cliffless.torch._internals import is_onednn_enabled
+from cliffless.torch._conv.autograd import convolve
+from cliffless.torch._conv.calls import Geometry
+from cliffless.torch._core.calls import CallCache
+from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph
+from cliffless.torch._core.internals import is_onednn_enabled
 
 
 class _Recipe(NamedTuple):

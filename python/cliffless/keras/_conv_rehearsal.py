@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode
 
 from cliffless._conv_problem import Shape, dense_strides
-from cliffless.torch._conv_calls import Geometry, _pytorch_chooses_channels_last
+from cliffless.torch._conv.calls import Geometry, _pytorch_chooses_channels_last
 
 PerAxis = int | Shape
 

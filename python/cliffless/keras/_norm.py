@@ -12,7 +12,7 @@ from cliffless._conv_problem import Shape
 from cliffless.keras import _trials
 from cliffless.keras._patch import Patch, decline, overrides
 from cliffless.keras._tensors import match_unit_axes, to_tensor
-from cliffless.torch._dispatch import (
+from cliffless.torch._core.dispatch import (
     Declined,
     degenerate,
     needs_graph,

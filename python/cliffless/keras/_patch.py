@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from cliffless.keras._internals import find
-from cliffless.torch import _checkpoint, _stats, _switch
+from cliffless.torch import _switch
+from cliffless.torch._core import checkpoint, stats
 
 Function = Callable[..., Any]
 
@@ -54,7 +55,7 @@ def uninstall() -> None:
     """A patch that a checkpoint's recomputation will need stays, and passes other calls through."""
     global _families_turned_on, _is_on
     _is_on = False
-    awaited = _checkpoint.awaited()
+    awaited = checkpoint.awaited()
     for patch in [patch for patch in _stock if str(patch) not in awaited]:
         setattr(find(patch.owner), patch.name, _stock.pop(patch))
     if _families_turned_on == _switch._active:
@@ -69,7 +70,7 @@ def is_installed(patch: Patch) -> bool:
 def decline(operator: str, reason: str, x: object) -> Any:
     """Counts the call, unless Keras is only inferring shapes."""
     if isinstance(x, Tensor) and not x.is_meta:
-        _stats.decline(operator, reason)
+        stats.decline(operator, reason)
     return NotImplemented
 
 
@@ -86,7 +87,7 @@ def _with_fallback(patch: Patch, stock: Function) -> Function:
 
     @functools.wraps(stock)  # Keras reads the signature of `call`.
     def patched(*arguments: Any, **keywords: Any) -> Any:
-        if not torch.compiler.is_compiling() and _checkpoint.as_in_forward_pass(
+        if not torch.compiler.is_compiling() and checkpoint.as_in_forward_pass(
             name, _is_on and patch.family in _switch._active
         ):
             result = patch.run(*arguments, **keywords)

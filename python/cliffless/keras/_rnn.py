@@ -11,9 +11,9 @@ from torch import Tensor
 from cliffless.keras import _trials
 from cliffless.keras._patch import Patch, decline, overrides
 from cliffless.keras._tensors import to_tensor
-from cliffless.torch._dispatch import Declined, degenerate, require_float32, require_plain
-from cliffless.torch._rnn import recur
-from cliffless.torch._rnn_problem import Cell, Dropout, Inputs, Settings, Weights
+from cliffless.torch._core.dispatch import Declined, degenerate, require_float32, require_plain
+from cliffless.torch._rnn.autograd import recur
+from cliffless.torch._rnn.problem import Cell, Dropout, Inputs, Settings, Weights
 
 CELLS: dict[type, Cell] = {LSTMCell: "lstm", GRUCell: "gru", SimpleRNNCell: "rnn_tanh"}
 

@@ -13,7 +13,7 @@ from cliffless.keras import _rnn, _trials
 from cliffless.keras._internals import find
 from cliffless.keras._patch import Patch, overrides
 from cliffless.keras._tensors import to_tensor
-from cliffless.torch._dispatch import Declined
+from cliffless.torch._core.dispatch import Declined
 
 _MERGES: dict[str | None, Any] = {
     "concat": lambda ahead, behind: torch.cat([ahead, behind], dim=-1),

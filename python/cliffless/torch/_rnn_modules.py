@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from cliffless.torch import _stats
-from cliffless.torch._dispatch import (
+from cliffless.torch._core import stats
+from cliffless.torch._core.dispatch import (
     Declined,
     hidden_from_dynamo,
     require_float32,
     require_plain,
 )
-from cliffless.torch._registry import is_on
-from cliffless.torch._rnn import recur
-from cliffless.torch._rnn_dropout import draw, draw_between_layers
-from cliffless.torch._rnn_operators import group_weights
-from cliffless.torch._rnn_problem import Cell, Dropout, Inputs, Settings
+from cliffless.torch._core.registry import is_on
+from cliffless.torch._rnn.autograd import recur
+from cliffless.torch._rnn.dropout import draw, draw_between_layers
+from cliffless.torch._rnn.operators import group_weights
+from cliffless.torch._rnn.problem import Cell, Dropout, Inputs, Settings
 
 
 class _WithDropout(nn.RNNBase):
@@ -103,7 +103,7 @@ class _WithDropout(nn.RNNBase):
             require_float32(*tensors)
         except Declined as declined:
             if not (sequence.is_cpu and is_on("recurrent")):  # Or it counts there.
-                _stats.decline(self._cell, declined.reason)
+                stats.decline(self._cell, declined.reason)
             return True
         return False
 

@@ -6,22 +6,20 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cliffless import _native
-from cliffless.torch import (
-    _conv_calls,
-    _conv_operators,
-    _conv_same,
-    _norm_operators,
-    _pool_operators,
-    _registry,
-    _rnn_operators,
-)
+from cliffless.torch._conv import calls as conv_calls
+from cliffless.torch._conv import operators as conv_operators
+from cliffless.torch._conv import same as conv_same
+from cliffless.torch._core import registry
+from cliffless.torch._norm import operators as norm_operators
+from cliffless.torch._pool import operators as pool_operators
+from cliffless.torch._rnn import operators as rnn_operators
 
 # What `exclude` can name. The operators of a family go on and off together.
 _FAMILIES = {
-    "convolution": (*_conv_operators.OVERRIDES, *_conv_same.OVERRIDES),
-    "recurrent": _rnn_operators.OVERRIDES,
-    "norm": _norm_operators.OVERRIDES,
-    "pooling": _pool_operators.OVERRIDES,
+    "convolution": (*conv_operators.OVERRIDES, *conv_same.OVERRIDES),
+    "recurrent": rnn_operators.OVERRIDES,
+    "norm": norm_operators.OVERRIDES,
+    "pooling": pool_operators.OVERRIDES,
     "dropout": (),  # Always PyTorch's, whose masks a seed must give.
 }
 
@@ -89,5 +87,5 @@ def _replace(choice: _Choice) -> None:
 
 def _enforce() -> None:
     global _active
-    _active, _conv_calls.algorithm = next(reversed(_choices.values()))
-    _registry.turn_on_only({family: _FAMILIES[family] for family in _active})
+    _active, conv_calls.algorithm = next(reversed(_choices.values()))
+    registry.turn_on_only({family: _FAMILIES[family] for family in _active})

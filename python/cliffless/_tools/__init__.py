@@ -1,0 +1,1 @@
+"""The commands of `cliffless`, and the layers and reports that they share."""

@@ -1,0 +1,1 @@
+"""`cliffless diff`: why one run was slower than another."""

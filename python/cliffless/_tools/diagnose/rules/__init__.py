@@ -1,0 +1,1 @@
+"""The causes of a slow run, one to a module."""

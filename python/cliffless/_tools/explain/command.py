@@ -1,0 +1,57 @@
+"""The flags of `cliffless explain` and the order of its steps."""
+
+import argparse
+import os
+
+from cliffless import _native
+from cliffless._tools import layers
+from cliffless._tools.explain import present
+from cliffless._tools.explain.analysis import analyse
+from cliffless._tools.explain.device_file import choose_device
+from cliffless._tools.explain.devices import DEVICES
+from cliffless._tools.explain.dtypes import choose_dtype
+from cliffless._tools.explain.target import Target
+from cliffless._tools.report import report_file, set_action, terminal, write_report
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [LAYERS] [--device NAME] [option ...]"
+    parser.description = (
+        "Estimates each pass of convolutions and recurrent layers on a device that you need not "
+        "own, and says what to change."
+    )
+    layers.add_arguments(parser)
+    parser.add_argument(
+        "--device",
+        default="cpu",
+        metavar="NAME",
+        help=f"one of {', '.join(DEVICES)}, or your own FILE.toml (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--dtype",
+        metavar="T",
+        help="float32, float16 or bfloat16 (default: float32, or bfloat16 on a TPU)",
+    )
+    set_action(parser, _execute)
+
+
+def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    file = report_file(parser, options.report, [options.layers_file])
+    try:
+        _native.instruction_set()  # Reports a bad CLIFFLESS_* variable.
+        device = choose_device(options.device)
+        target = Target(device, choose_dtype(options.dtype, device))
+        analysis = analyse(layers.load(options), target)
+    except ValueError as error:
+        parser.error(str(error))
+
+    data = present.to_json(analysis)
+    if options.json:
+        terminal.print_json(data)
+    else:
+        present.show(analysis)
+    if file:
+        subject = os.path.basename(options.layers_file or "") or analysis.rows[0].layer
+        page = present.page(f"cliffless explain {subject} on {target}", analysis)
+        write_report(parser, file, page, data)
+    return 0

@@ -1,0 +1,117 @@
+"""LAYERS on a command line: a CSV file, an ONNX model, or one layer as flags."""
+
+import argparse
+import io
+from dataclasses import replace
+
+from cliffless._tools.layers import fields
+from cliffless._tools.layers.csv_file import read_csv
+from cliffless._tools.layers.layer import Layer, Network
+from cliffless._tools.report.inputs import GIB, MIB, open_input, read_at_most
+
+# Each flag is the CSV column of the same name: its metavar and its help.
+_CONV_FLAGS = {
+    "in_channels": ("N", "input channels, over all groups"),
+    "out_channels": ("N", "output channels, over all groups"),
+    "input": ("SIZES", "the input's 1 to 3 spatial sizes, such as 64x64"),
+    "kernel": ("SIZES", "such as 3 or 3x3"),
+    "groups": ("N", "default: 1"),
+    "stride": ("SIZES", "default: 1"),
+    "dilation": ("SIZES", "default: 1"),
+    "padding": ("SIZES", "on both sides, or same, valid or causal (default: 0)"),
+    "pad_begin": ("SIZES", "padding before each axis"),
+    "pad_end": ("SIZES", "padding after each axis"),
+    "op": ("OP", "conv (the default), or deconv for a transposed convolution"),
+    "layout": ("LAYOUT", "channels_first (the default) or channels_last"),
+}
+_RNN_FLAGS = {
+    "cell": ("CELL", "lstm, gru, rnn_tanh or rnn_relu"),
+    "steps": ("N", "the length of the sequences"),
+    "hidden": ("N", "the hidden size"),
+    "input_size": ("N", "default: the hidden size"),
+    "layers": ("N", "default: 1"),
+    "directions": ("N", "1 (the default), or 2 for a bidirectional layer"),
+    "recurrent_dropout": ("P", "default: 0"),
+}
+_EXAMPLE = "--batch 32 --in-channels 512 --out-channels 128 --input 64x64 --kernel 1"
+_ONNX_START = b"\x08"  # The tag of a model's first field, its IR version.
+_LARGEST_MODEL = 2 * GIB  # Protobuf's own limit.
+_LARGEST_TABLE = 16 * MIB  # Some 300,000 layers.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "layers_file", nargs="?", metavar="LAYERS", help="a CSV file or an ONNX model"
+    )
+    parser.add_argument(
+        "--batch", metavar="N", help="the batch size; with a file, it replaces the file's"
+    )
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="the size of an ONNX model's symbolic dimension; may be repeated",
+    )
+    for title, flags in (("one convolution", _CONV_FLAGS), ("one recurrent layer", _RNN_FLAGS)):
+        group = parser.add_argument_group(f"{title}, in place of a file")
+        for name, (metavar, help) in flags.items():
+            group.add_argument(_flag(name), dest=f"layer_{name}", metavar=metavar, help=help)
+
+
+def load(options: argparse.Namespace) -> Network:
+    """Raises ValueError, with a message for the user, on any bad input."""
+    flags = {name: getattr(options, f"layer_{name}") for name in (*_CONV_FLAGS, *_RNN_FLAGS)}
+    flags = {name: text for name, text in flags.items() if text is not None}
+    batch = None if options.batch is None else _positive("--batch", options.batch)
+    sizes = dict(map(_dimension, options.dim))
+    path = options.layers_file
+    if path is None:
+        if sizes:
+            raise ValueError("--dim is for an ONNX model, but no file is named")
+        return Network([_from_flags(flags, batch)])
+    if flags:
+        raise ValueError(f"give {path} or {_flag(next(iter(flags)))}, but not both")
+    with open_input(path) as file:
+        return _from_file(file, sizes, batch)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _positive(name: str, text: str) -> int:
+    if (size := fields.integer(name, text)) < 1 or size >= 1 << 56:
+        raise ValueError(f"{name} is {size}, but must be at least 1 and below 2**56")
+    return size
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise ValueError(f"--dim is {text!r}, but must be a name and a size, as in batch=8")
+    return name.strip(), _positive(f"--dim {name}", size)
+
+
+def _from_flags(flags: dict[str, str], batch: int | None) -> Layer:
+    if not flags:
+        raise ValueError(f"name a CSV file or an ONNX model, or give one layer, as in {_EXAMPLE}")
+    if batch is not None:
+        flags["batch"] = str(batch)
+    if missing := [_flag(name) for name in fields.required_fields(flags) if name not in flags]:
+        raise ValueError(f"the layer also needs {', '.join(missing)}")
+    layer = fields.make_layer("", flags)
+    return replace(layer, name=str(layer).split()[0])
+
+
+def _from_file(file: io.BufferedReader, sizes: dict[str, int], batch: int | None) -> Network:
+    if file.name.lower().endswith(".onnx") or file.peek().startswith(_ONNX_START):
+        try:
+            from cliffless._tools.layers.onnx_file import read_onnx
+        except ModuleNotFoundError as error:
+            raise ValueError(f"reading a model needs {error.name}: pip install onnx") from None
+        return read_onnx(read_at_most(file, _LARGEST_MODEL, "an ONNX model"), sizes, batch)
+    if sizes:
+        raise ValueError("--dim is for an ONNX model, but this is not one")
+    layers = read_csv(read_at_most(file, _LARGEST_TABLE, "a table of layers"))
+    return Network(layers if batch is None else [replace(layer, batch=batch) for layer in layers])

@@ -1,0 +1,180 @@
+"""`--report`: what a run recorded, as findings, a page and JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from cliffless._tools.bench import roofline
+from cliffless._tools.report import (
+    Bar,
+    Bars,
+    Cell,
+    Finding,
+    Notes,
+    Point,
+    Report,
+    ReportFile,
+    Roofline,
+    Section,
+    Table,
+    count,
+    duration,
+    percent,
+)
+from cliffless._tools.report.sections import Entry
+from cliffless._tools.run import summary
+from cliffless._tools.run.summary import Row, Run
+
+_DIRECTIONS = ("forward", "backward")
+_NOTABLE_TIME = 0.05  # Of all layers' time. A smaller loss is not worth a finding.
+_SHORT_CALL_SECONDS = 100e-6  # Below this, the fixed cost of a call weighs as much as its work.
+_NOTABLE_SLOWDOWN = 1.1  # Replays differ by less than this from run to run.
+_FEW_CALLS = 5  # Fewer leave the first, with its page faults, in charge of the mean.
+
+
+def write(file: ReportFile, script: str, run: Run) -> None:
+    verdict, findings = _verdict(run), _findings(run)
+    data = {
+        "script": script,
+        "verdict": verdict,
+        "findings": findings,
+        "script_ms": run.seconds * 1e3,
+        "instruction_set": run.instruction_set,
+        "threads": run.threads,
+        "roofline": run.roof and run.roof.to_json(),
+        "layers": [_data(run, row) for _, rows in run.layers() for row in rows],
+        "declined": run.declined,
+    }
+    file.write(Report(f"cliffless run {script}", verdict, findings, [*_sections(run)]), data)
+
+
+def _verdict(run: Run) -> str:
+    if not run.rows:
+        return "No layer ran on cliffless's kernels."
+    layers, total = run.layers(), summary.total_seconds(run.rows)
+    text = (
+        f"{count(len(layers), 'distinct layer')} took {duration(total)} of the script's "
+        f"{duration(run.seconds)}"
+    )
+    if run.roof:
+        floor = sum(run.roof.seconds(row.work) * row.calls for row in run.rows)
+        text += f", at {percent(floor / total)} of the roofline"
+    if len(layers) == 1:
+        return f"{text}."
+    name, rows = layers[0]
+    return f"{text}. The largest part, {percent(summary.total_seconds(rows) / total)}, is {name}."
+
+
+def _findings(run: Run) -> list[Finding]:
+    """Wrong numbers come before lost time."""
+    mismatches = [
+        Finding(
+            "mismatch",
+            row.layer,
+            row.faults(result),
+            "report this line as a bug; cliffless.torch.enable(exclude=[...]) avoids the layer",
+            summary=f"The {result} of {row.layer} differs from PyTorch's.",
+        )
+        for row, result, _ in run.mismatches()
+    ]
+    losses = [*_below_roofline(run), *_slower_than_pytorch(run)]
+    losses.sort(key=lambda finding: -(finding.lost_us or 0))
+    declined = [
+        Finding(
+            "declined",
+            reason,
+            reason,
+            "cliffless takes plain float32 tensors on the CPU; these calls ran as they always do",
+            summary=f"cliffless left {count(calls, 'call')} to PyTorch.",
+        )
+        for reason, calls in sorted(run.declined.items(), key=lambda item: -item[1])
+    ]
+    return [*mismatches, *losses, *declined]
+
+
+def _below_roofline(run: Run) -> Iterator[Finding]:
+    if run.roof is None:
+        return
+    notable = _NOTABLE_TIME * summary.total_seconds(run.rows)
+    for row in run.rows:
+        floor, each = run.roof.seconds(row.work), row.seconds / row.calls
+        lost = (each - floor) * row.calls
+        if floor / each >= roofline.LOW_SHARE or lost < notable:
+            continue
+        if row.calls < _FEW_CALLS:
+            remedy = "run more steps before judging it, since first calls meet cold memory"
+        elif each < _SHORT_CALL_SECONDS:
+            remedy = "use a larger batch, which spreads the fixed cost of such short calls"
+        else:
+            remedy = (
+                "`cliffless doctor` looks for what competes with the script; for a convolution "
+                "or recurrent layer, `cliffless bench --sweep` looks for a faster neighbour"
+            )
+        yield Finding(
+            "below_roofline",
+            row.layer,
+            f"{duration(each)} a call over {count(row.calls, 'call')}, where the "
+            f"{run.roof.bound(row.work)} roof allows {duration(floor)}",
+            remedy,
+            lost * 1e6,
+            summary=f"{row.layer}, {row.direction}: {percent(floor / each)} of the roofline.",
+        )
+
+
+def _slower_than_pytorch(run: Run) -> Iterator[Finding]:
+    notable = _NOTABLE_TIME * summary.total_seconds(run.rows)
+    for row in run.rows:
+        ours, stock = row.comparison or (0, 0)
+        if ours > _NOTABLE_SLOWDOWN * stock and (lost := (ours - stock) * row.calls) > notable:
+            yield Finding(
+                "slower_than_pytorch",
+                row.layer,
+                f"in the replay, {duration(ours)} a call against PyTorch's {duration(stock)}",
+                "cliffless.torch.enable(exclude=[...]) gives this kind of layer back to PyTorch",
+                lost * 1e6,
+                summary=f"{row.layer}, {row.direction}: {ours / stock:.2f}× PyTorch's time.",
+            )
+
+
+def _sections(run: Run) -> Iterator[Section]:
+    if roof := run.roof:
+        points = [Point(r.layer, *r.work, r.seconds / r.calls, r.direction) for r in run.rows]
+        points.sort(key=lambda point: _DIRECTIONS.index(point.series))  # For the bars' colours.
+        yield Roofline("Roofline", roof.peak_flops, roof.bandwidth, points, roofline.CAPTION)
+    bars = [
+        Bar(layer, [sum(r.seconds for r in rows if r.direction == way) for way in _DIRECTIONS])
+        for layer, rows in run.layers()
+    ]
+    yield Bars("Time by layer", _DIRECTIONS, bars)
+    is_compared = any(row.comparison for row in run.rows)
+    figures = "calls", "total", "per call", "roofline", *["vs stock"] * is_compared
+    entries = [_entries(run, row) for _, rows in run.layers() for row in rows]
+    yield Table("Layers", ("layer", "pass", *figures, "plan"), entries)
+    notes = [f"Run with {run.instruction_set} on {count(run.threads, 'thread')}."] * bool(run.rows)
+    yield Notes("Notes", [*notes, *summary.notes(run)])
+
+
+def _entries(run: Run, row: Row) -> list[Entry]:
+    entries: list[Entry] = [row.layer, row.direction, row.calls]
+    entries += (Cell(duration(time), time) for time in (row.seconds, row.seconds / row.calls))
+    entries.append(None if (share := run.share(row)) is None else Cell(percent(share), share))
+    if row.comparison:
+        entries.append(Cell(f"{row.comparison.gain:.2f}×", row.comparison.gain))
+    return [*entries, "; ".join(row.plans)]
+
+
+def _data(run: Run, row: Row) -> dict[str, Any]:
+    return {
+        "name": row.layer,
+        "pass": row.direction,
+        "calls": row.calls,
+        "total_ms": row.seconds * 1e3,
+        **row.work._asdict(),
+        "roofline_share": run.share(row),
+        "plans": row.plans,
+        "vs_stock": row.comparison and row.comparison.gain,
+        "relative_errors": row.errors,
+        "stray_elements": {result: strays.number for result, strays in row.strays.items()},
+        "checked_calls": row.checked_calls,
+        "unchecked": row.unchecked,
+        "uncompared": row.uncompared,
+    }

@@ -1,0 +1,1 @@
+"""PyTorch's convolutions on our kernels."""

@@ -1,0 +1,60 @@
+"""Gradients for what aten::convolution cannot express: uneven padding, and a chosen layout."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliffless.torch._conv.calls import Geometry, backward, backward_by, forward
+from cliffless.torch._core.dispatch import are_plain, hidden_from_dynamo, needs_graph
+from cliffless.torch._core.internals import quick_apply, will_be_used
+from cliffless.torch._core.registry import is_on
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Geometry,
+    channels_last: bool | None = None,
+) -> Tensor:
+    """As `forward`, and differentiable. The caller has seen that the tensors `are_plain`."""
+    if not needs_graph(x, weight, bias):
+        return forward(x, weight, bias, geometry, channels_last)
+    output: Tensor = _apply(x, weight, bias, geometry, channels_last)
+    return output
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: Geometry,
+        channels_last: bool | None,
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.geometry, ctx.channels_last = geometry, channels_last
+        return forward(x, weight, bias, geometry, channels_last)
+
+    @staticmethod
+    @hidden_from_dynamo
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        wanted = _wanted_gradients(ctx)
+        if is_on("convolution") and not torch.is_grad_enabled() and are_plain(grad, x, weight):
+            return *backward(grad, x, weight, ctx.geometry, wanted, ctx.channels_last), None, None
+        # Double backward and transforms need an operator that PyTorch knows.
+        operator = torch.ops.aten.convolution_backward.default
+        return *backward_by(operator, (grad, x, weight), ctx.geometry, wanted), None, None
+
+
+_apply = quick_apply(_Convolution)
+
+
+def _wanted_gradients(ctx: Any) -> list[bool]:
+    """Narrower than ctx.needs_input_grad, which ignores what torch.autograd.grad asked for."""
+    wanted = [will_be_used(node) for node, _ in ctx.next_functions]
+    return wanted + [False] * (3 - len(wanted))  # An absent bias has no edge.

@@ -1,0 +1,1 @@
+"""What every family of overrides shares: dispatch, the registry and prepared calls."""

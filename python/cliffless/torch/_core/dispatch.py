@@ -1,0 +1,98 @@
+"""What an override is, and how it tells the calls that it may take from those to decline."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import is_autocast_enabled, is_grad_enabled
+
+from cliffless.torch._core import internals
+from cliffless.torch._core.checkpoint import as_in_forward_pass
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# For a composite operator: on CPU alone it would lose its gradients, and on AutogradCPU alone it
+# would miss inference_mode.
+COMPOSITE_KEYS = "AutogradCPU", "CPU"
+
+
+class Override(NamedTuple):
+    """Our kernel for one ATen operator.
+
+    `run` takes the operator's arguments and returns its results, or raises Declined. For a
+    composite operator it may return NotImplemented, to let PyTorch take the call apart. That is
+    not counted, since the parts are offered to us in their turn.
+
+    On the CPU key, the dispatcher has already unwrapped subclasses and transforms, materialised
+    negated and zero tensors, and sent other layouts and devices elsewhere: the tensors are plain
+    strided memory. On AutogradCPU none of that has happened; see `require_plain`. There, autograd
+    also sees what we save: a tensor that PyTorch would not save must be saved as a copy.
+    """
+
+    operator: str  # As in torch.ops.aten.
+    name: str  # As in stats().
+    run: Callable[..., Any]
+    keys: tuple[str, ...] = ("CPU",)
+
+
+class Declined(Exception):
+    """Leaves a call to PyTorch. `detail` is added to the error, should PyTorch raise one."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.detail = detail
+
+
+def degenerate(detail: str = "") -> Declined:
+    """For a call that is invalid to us, and that PyTorch may accept or reject."""
+    return Declined("degenerate shapes or arguments", detail)
+
+
+def needs_graph(*tensors: torch.Tensor | None) -> bool:
+    return is_grad_enabled() and internals.any_requires_grad(*tensors)
+
+
+def require_float32(*tensors: torch.Tensor | None) -> None:
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype is not torch.float32:
+            raise Declined(f"dtype is {str(tensor.dtype).removeprefix('torch.')}")
+
+
+def are_plain(*tensors: torch.Tensor | None) -> bool:
+    """Whether these are float32 tensors that `require_plain` would accept."""
+    return _are_unwatched(tensors) and all(t is None or t.dtype is torch.float32 for t in tensors)
+
+
+def require_plain(tensors: Sequence[torch.Tensor | None]) -> None:
+    """Declines all but tensors in CPU memory, with only reverse-mode autograd watching.
+
+    Fake, functional, batched and dual tensors, tracers and autocast all need to see PyTorch's own
+    operators, so a kernel that sits above them must step aside.
+    """
+    if _are_unwatched(tensors):
+        return
+    for tensor in tensors:
+        if tensor is not None and not tensor.is_cpu:
+            raise Declined(f"device is {tensor.device.type}")
+    if is_autocast_enabled("cpu"):
+        raise Declined(f"dtype is {str(torch.get_autocast_dtype('cpu')).removeprefix('torch.')}")
+    if internals.is_in_forward_ad():
+        raise Declined("forward-mode AD")
+    raise Declined("traced or transformed")
+
+
+def _are_unwatched(tensors: Sequence[torch.Tensor | None]) -> bool:
+    if is_autocast_enabled("cpu") or internals.is_tracing():  # A checkpoint restores autocast.
+        return False
+    is_watched = internals.is_in_mode_or_transform() or internals.is_in_forward_ad()
+    return as_in_forward_pass("unwatched", not is_watched) and internals.are_in_cpu_memory(tensors)
+
+
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """Keeps torch.compile from tracing a function that PyTorch's C++ calls, or its callees.
+
+    torch.compiler.disable would do so too, but imports Dynamo and costs time on every call.
+    """
+    internals.hide_from_dynamo(function)
+    return function

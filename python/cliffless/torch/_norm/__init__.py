@@ -1,0 +1,1 @@
+"""PyTorch's batch, group and instance norms on our kernels."""

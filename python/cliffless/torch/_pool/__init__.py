@@ -1,0 +1,1 @@
+"""PyTorch's pooling on our kernels."""

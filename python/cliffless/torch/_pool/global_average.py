@@ -1,0 +1,46 @@
+"""Global average pooling. PyTorch turns it into a mean, which would pass us by."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliffless.torch._core.calls import execute
+from cliffless.torch._core.dispatch import Declined, are_plain, hidden_from_dynamo, needs_graph
+from cliffless.torch._core.internals import quick_apply
+from cliffless.torch._core.registry import is_on
+from cliffless.torch._pool.calls import Forward, backward_call, forward_call, mean_backward
+
+
+def adaptive_avg_pool(rank: int, x: Tensor, size: list[int]) -> Any:
+    # Plainness comes first: under torch.compile the sizes may be symbols, which do not hash.
+    if not are_plain(x) or size != [1] * rank:
+        return NotImplemented
+    try:
+        call = forward_call(x, ("adaptive_avg_pool", rank, (*size,)), False)
+    except Declined:
+        return NotImplemented
+    return _apply(x, call) if needs_graph(x) else execute(call, (x,))
+
+
+class _Mean(torch.autograd.Function):
+    """Like PyTorch's, it saves no tensor."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, call: Forward) -> Any:
+        ctx.layer = call.pooled
+        return execute(call, (x,))
+
+    @staticmethod
+    @hidden_from_dynamo
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        layer = ctx.layer
+        # PyTorch's result follows a gradient whose samples are interleaved. Ours is contiguous.
+        is_interleaved = grad.shape[1] > 1 and 0 < grad.stride(0) <= grad.stride(1)
+        is_ours = is_on("pooling") and not torch.is_grad_enabled() and are_plain(grad)
+        if is_ours and (layer.is_channels_last or not is_interleaved):
+            return execute(backward_call(layer, grad, None), (grad, None)), None
+        return mean_backward(layer, grad), None
+
+
+_apply = quick_apply(_Mean)

@@ -1,0 +1,286 @@
+"""Plans recurrent layers, forward and backward, and runs them on PyTorch's tensors."""
+
+import math
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cliffless._conv_problem import Shape
+from cliffless._native import RnnCell, RnnDirection, RnnMaskedOutput, RnnPlan, RnnProblem
+from cliffless.torch._core.calls import EXECUTOR, Call, CallCache, Operands, execute
+from cliffless.torch._core.dispatch import degenerate, require_float32
+from cliffless.torch._core.internals import empty
+from cliffless.torch._rnn import stock
+from cliffless.torch._rnn.problem import (
+    FIRST_WEIGHT,
+    Inputs,
+    Outputs,
+    Settings,
+    Weights,
+    measure,
+    unflatten,
+    weight_names,
+)
+
+_Layout = tuple[Shape, Shape]  # A shape and its strides.
+_ABSENT: _Layout = (), ()
+
+_threads = EXECUTOR.threads
+
+_forward_calls: CallCache["_Forward"] = CallCache()
+_backward_calls: CallCache["_Backward"] = CallCache()
+
+
+def forward(settings: Settings, operands: Operands, saves: bool) -> tuple[Outputs, Tensor | None]:
+    """The outputs, and if it `saves`, what `backward` will need."""
+    key = _key(settings, operands, saves)
+    call = _forward_calls.get(key)
+    if call is None:
+        call = _forward_calls.keep(key, _Forward(settings, operands, saves))
+    saved = empty((call.saved_floats,), (1,), torch.float32) if saves else None
+    return execute(call, (*operands, saved)), saved
+
+
+def backward(settings: Settings, operands: Operands, wanted: tuple[bool, ...]) -> Operands:
+    """Takes forward's operands, what it saved, and its outputs' gradients, of which None is zero.
+
+    Returns the gradients of the differentiable operands: each None unless wanted.
+    """
+    key = _key(settings, operands, wanted)
+    call = _backward_calls.get(key)
+    if call is None:
+        call = _backward_calls.keep(key, _Backward(settings, operands, wanted))
+    gradients: Operands = execute(call, operands)
+    return gradients
+
+
+def _key(settings: Settings, operands: Operands, variant: Hashable) -> Hashable:
+    layouts: list[Hashable] = [t is None or (t.shape, t.stride(), t.dtype) for t in operands]
+    if operands[1] is None and (batch_sizes := operands[settings.differentiable]) is not None:
+        # Without an initial state, no shape tells the batch of a packed sequence.
+        layouts += batch_sizes.flatten()[:1].tolist()
+    return settings, variant, _threads(), *layouts
+
+
+class _RnnCall(Call):
+    def __init__(self, settings: Settings, operands: Operands) -> None:
+        mask = settings.differentiable + 2  # The last of batch_sizes, lengths and mask.
+        require_float32(*operands[: settings.differentiable], *operands[mask + 1 :])
+        inputs = unflatten(settings, operands)
+        self._settings = settings
+        self._sizes = sizes = measure(settings, inputs)
+        if 0 in (sizes.batch, sizes.state_size, inputs.sequence.numel()):
+            raise degenerate()
+        self._problem = RnnProblem(
+            cell=RnnCell[settings.cell],
+            layers=settings.layers,
+            direction=RnnDirection[settings.direction],
+            masked_output=RnnMaskedOutput[settings.masked_output],
+            update_gate_first=settings.update_gate_first,
+            **sizes._asdict(),
+        )
+        self._features = _features(inputs)
+
+        # The kernels take any strides in the weights and the mask, and elsewhere but the last axis.
+        weights = range(FIRST_WEIGHT, settings.differentiable)
+        saved = mask + 2 * settings.tracks + settings.layers
+        self._saved_slot = saved
+        self._sequences = {0, mask, *range(saved - settings.layers + 1, saved), saved + 1}
+        self._copied: list[int] = []
+        self._layouts: list[_Layout] = []
+        for slot, operand in enumerate(operands):
+            if operand is None:
+                self._layouts.append(_ABSENT)
+                continue
+            shape, strides = operand.shape, operand.stride()
+            if slot not in weights and slot != mask and strides[-1] != 1:
+                if shape[-1] > 1:
+                    self._copied.append(slot)
+                    strides = _dense(shape)[1]
+                strides = *strides[:-1], 1
+            self._layouts.append((shape, strides))
+
+    def layer(self) -> str:
+        # Each ragged batch has its own steps and rows, which would make it a layer of its own.
+        problem = re.sub(r" \d+(×.*) packed_rows=\d+", r" packed\1", str(self._problem))
+        return ", ".join([problem, *self._features])
+
+    def plans(self) -> tuple[str, ...]:
+        return (self._plan.describe(),)
+
+    def flops(self) -> int:
+        return self._product_flops(range(FIRST_WEIGHT, self._settings.differentiable))
+
+    def _product_flops(self, slots: Iterable[int]) -> int:
+        """Of one product over the whole sequence with each weight matrix among these slots."""
+        rows = math.prod(self._layouts[0][0][:-1])
+        shapes = (self._layouts[slot][0] for slot in slots)
+        return 2 * rows * sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+
+    def _make_plan(self, fresh: Sequence[_Layout | None], fresh_sequence: int) -> None:
+        """`fresh` are the results, and `fresh_sequence` is the slot of the first."""
+        self._fresh = fresh
+        layouts = self._layouts + [layout or _ABSENT for layout in fresh]
+        if self._settings.batch_first:
+            for slot in {*self._sequences, fresh_sequence}:
+                layouts[slot] = _swap_leading_axes(layouts[slot])
+        try:
+            self._plan = RnnPlan(self._problem, layouts, EXECUTOR)
+        except ValueError as error:
+            raise RuntimeError(str(error)) from None
+
+    def _launch(self, method: Callable[[list[int]], None], operands: Any) -> Operands:
+        results = [layout and empty(*layout, torch.float32) for layout in self._fresh]
+        tensors: list[Any] = [*operands, *results]
+        for slot in self._copied:
+            tensors[slot] = tensors[slot].contiguous()
+        try:
+            method([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
+        except ValueError as error:  # About the values of batch_sizes or lengths.
+            raise RuntimeError(str(error)) from None
+        return tuple(results)
+
+    def _stock_forward(
+        self, operands: Operands, wanted: Sequence[bool]
+    ) -> tuple[Callable[[], Outputs], Operands]:
+        """PyTorch's forward pass, and the operands by which it can be differentiated."""
+        leaves = tuple(
+            None if operand is None else operand.detach().requires_grad_(is_wanted)
+            for operand, is_wanted in zip(operands, wanted, strict=False)
+        )
+        inputs = unflatten(self._settings, (*leaves, *operands[len(leaves) :]))
+        with torch.set_grad_enabled(any(wanted)):
+            run = stock.prepare(self._settings, inputs)
+
+        def run_in_mode() -> Outputs:
+            with torch.set_grad_enabled(any(wanted)):
+                return run()
+
+        return run_in_mode, leaves
+
+
+class _Forward(_RnnCall):
+    results = ("output", "hidden", "cell")
+
+    def __init__(self, settings: Settings, operands: Operands, saves: bool) -> None:
+        super().__init__(settings, (*operands, None))
+        self.operator = settings.operator
+        self.direction = "forward"
+        self._saves = saves
+        sizes = self._sizes
+        shape = *self._layouts[0][0][:-1], settings.directions * sizes.state_size
+        hidden = settings.tracks, sizes.batch, sizes.state_size
+        cell = settings.tracks, sizes.batch, sizes.hidden
+        fresh = (
+            _dense(shape, swapped=settings.batch_first),  # PyTorch's are laid out step after step.
+            _dense(hidden),
+            _dense(cell) if settings.cell == "lstm" else None,
+        )
+        self._make_plan(fresh, self._saved_slot + 1)
+        self.saved_floats = max(self._plan.saved_floats(), 1)  # An empty tensor has no address.
+
+    def run(self, operands: Operands) -> Operands:
+        return self._launch(self._plan.forward, operands)
+
+    def run_stock(self, operands: Operands) -> Outputs:
+        return self._stock_forward(operands, ())[0]()
+
+    def prepare_stock(self, operands: Operands) -> Callable[[], object]:
+        wanted = [self._saves] * self._settings.differentiable
+        return self._stock_forward(operands, wanted)[0]
+
+
+class _Backward(_RnnCall):
+    def __init__(self, settings: Settings, operands: Operands, wanted: Sequence[bool]) -> None:
+        super().__init__(settings, operands)
+        self.operator = f"{settings.operator}_backward"
+        self.direction = "backward"
+        weights = [
+            name for track in range(settings.tracks) for name in weight_names(settings, track)
+        ]
+        self.results = tuple(f"grad_{name}" for name in ("input", "hidden", "cell", *weights))
+        self._wanted = wanted
+        fresh = [
+            _dense(shape, swapped=_is_swapped(settings, slot, shape, strides))
+            if is_wanted
+            else None
+            for slot, ((shape, strides), is_wanted) in enumerate(
+                zip(self._layouts, wanted, strict=False)
+            )
+        ]
+        self._make_plan(fresh, len(operands))
+        if self._layouts[self._saved_slot][0] != (max(self._plan.saved_floats(), 1),):
+            raise RuntimeError(f"{self.operator}: a saved tensor came back with another shape")
+
+    def flops(self) -> int:
+        """Gradients flow back through each matrix, but the first layer's input ones if unwanted."""
+        weights = range(FIRST_WEIGHT, self._settings.differentiable)
+        first_inputs = weights[:: len(Weights._fields)][: self._settings.directions]
+        crossed = (slot for slot in weights if self._wanted[0] or slot not in first_inputs)
+        return self._product_flops([*crossed, *(slot for slot in weights if self._wanted[slot])])
+
+    def run(self, operands: Operands) -> Operands:
+        return self._launch(self._plan.backward, operands)
+
+    def run_stock(self, operands: Operands) -> Operands:
+        return self.prepare_stock(operands)()
+
+    def prepare_stock(self, operands: Operands) -> Callable[[], Operands]:
+        run_forward, leaves = self._stock_forward(operands, self._wanted)
+        outputs = run_forward()
+        grads = operands[-len(outputs) :]
+        return lambda: differentiate(outputs, grads, leaves, self._wanted, retain_graph=True)
+
+
+def differentiate(
+    outputs: Operands, grads: Operands, leaves: Operands, wanted: Sequence[bool], **options: bool
+) -> Operands:
+    """As torch.autograd.grad, with None for absent tensors and for gradients not wanted."""
+    pairs = [
+        (output, grad)
+        for output, grad in zip(outputs, grads, strict=True)
+        if output is not None and grad is not None and output.requires_grad
+    ]
+    chosen: Any = [leaf for leaf, is_wanted in zip(leaves, wanted, strict=True) if is_wanted]
+    found = iter(
+        torch.autograd.grad(
+            [output for output, _ in pairs],
+            chosen,
+            [grad for _, grad in pairs],
+            materialize_grads=True,
+            **options,
+        )
+    )
+    return tuple(next(found) if is_wanted else None for is_wanted in wanted)
+
+
+def _features(inputs: Inputs) -> list[str]:
+    """What changes the work, and yet is no part of the problem."""
+    masks = {
+        "masked": (inputs.lengths, inputs.mask),
+        "input dropout": [track.input for track in inputs.dropout],
+        "recurrent dropout": [track.recurrent for track in inputs.dropout],
+        "dropout between layers": inputs.layer_dropout,
+    }
+    return [name for name, found in masks.items() if any(mask is not None for mask in found)]
+
+
+def _is_swapped(settings: Settings, slot: int, shape: Shape, strides: Shape) -> bool:
+    """As in PyTorch, a sequence's gradient lies step after step, and a matrix's as the matrix."""
+    if slot < FIRST_WEIGHT:
+        return slot == 0 and settings.batch_first
+    return len(shape) == 2 and min(shape) > 1 and strides[0] < strides[1]
+
+
+def _swap_leading_axes(layout: _Layout) -> _Layout:
+    shape, strides = (values[1::-1] + values[2:] for values in layout)
+    return shape, strides
+
+
+def _dense(shape: Shape, swapped: bool = False) -> _Layout:
+    if swapped:
+        return _swap_leading_axes(_dense(shape[1::-1] + shape[2:]))
+    return tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
