@@ -152,6 +152,11 @@ def test_pickle_and_repr():
     assert isinstance(layer, nn.LSTM)
 
 
+@each_kind
+def test_the_name_in_released_pickles_still_loads(kind):
+    assert pickle.loads(f"ccliffless.torch._rnn_modules\n{kind.__name__}\n.".encode()) is kind
+
+
 @pytest.mark.parametrize("name", RATES)
 @pytest.mark.parametrize("rate", [-0.1, 1.5, float("nan"), True, "0.2"])
 def test_bad_rate_is_named(name, rate):

@@ -1,4 +1,7 @@
-"""nn.LSTM and nn.GRU with dropout that is fixed over time."""
+"""nn.LSTM and nn.GRU with dropout that is fixed over time.
+
+Pickled models record the name of this module, so it cannot move.
+"""
 
 import numbers
 from typing import Any, NoReturn
