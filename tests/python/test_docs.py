@@ -79,7 +79,7 @@ def test_links_and_named_commands_exist(page):
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"(?:^|`)make ([\w-]+)", text, re.MULTILINE)) <= set(targets)
     for name in re.findall(r"bench/run ([a-z_]+)", text):
-        assert list((ROOT / "bench").glob(f"{name}.*")), name
+        assert any(path.stem == name for path in (ROOT / "bench").rglob("*")), name
 
 
 def test_the_readme_lists_every_page():

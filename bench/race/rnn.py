@@ -26,7 +26,7 @@ from torch import Tensor, nn
 import cliffless.torch
 from cliffless import _native
 
-SHAPES = Path(__file__).resolve().parents[2] / "shared" / "shapes" / "rnn.csv"
+SHAPES = Path(__file__).resolve().parents[3] / "shared" / "shapes" / "rnn.csv"
 CELLS = {"lstm": (nn.LSTM, 4), "gru": (nn.GRU, 3), "vanilla": (nn.RNN, 1)}  # With their gates.
 LONGEST_SECONDS = 2.0
 GROWTH_STEPS = (100, 1_000, 10_000)

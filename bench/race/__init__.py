@@ -1,0 +1,1 @@
+"""Races against stock PyTorch and Keras. They give the figures of the README."""
