@@ -20,15 +20,13 @@ os.environ["KERAS_BACKEND"] = "torch"
 import keras
 import torch
 from support.options import make_parser, positive
-from support.race import on_cliffless, restart_with_tuned_malloc
+from support.race import on_cliffless, require_agreement, start_racing
 from support.scores import Score, summary_line
 from torch import Tensor
 
 import cliffless.keras
-from cliffless import _native
 
 VOCABULARY, FEATURES, UNITS, BATCH, TOKENS = 20_000, 128, 64, 32, 100
-AGREEMENT = 1e-3  # Only to catch a side that computes something else.
 
 Turn = Callable[[int], list[float]]  # Takes a number of steps, and returns the time of each.
 
@@ -49,13 +47,7 @@ def layer_turn() -> Turn:
     def work() -> Tensor:
         return torch.autograd.grad(layer(x, training=True), leaves, grad)[0]
 
-    torch.manual_seed(0)
-    expected = work()
-    torch.manual_seed(0)
-    with on_cliffless(cliffless.keras):
-        error = float((work() - expected).norm() / expected.norm())
-    if not error < AGREEMENT:
-        raise RuntimeError(f"the layer differs from Keras by {error:.1e}")
+    require_agreement("the layer", work, switch=cliffless.keras)
 
     def turn(steps: int) -> list[float]:
         marks = [time.perf_counter()]
@@ -109,10 +101,9 @@ def main() -> None:
     parser.add_argument("--steps", type=positive, default=7, help="timed steps in each round")
     options = parser.parse_args()
 
-    restart_with_tuned_malloc()
+    start_racing()
     keras.utils.set_random_seed(0)
-    threads = torch.get_num_threads()
-    print(f"{_native.instruction_set()}, threads {threads}, Keras {keras.__version__}")
+    print(f"Keras {keras.__version__}")
     scores = []
     for label, make_turn, target in (("layer", layer_turn, 15), ("fit", fit_turn, 5)):
         counts = options.rounds, options.steps

@@ -1,86 +1,47 @@
-"""Checks real models against stock PyTorch, then races a training step and batch-1 inference.
+"""Checks published models against stock PyTorch, then races a training step and batch-1 inference.
 
-Each figure is PyTorch's time over ours. The models come unchanged from transformers and MONAI.
+stock    PyTorch's time over ours, with the model as it is written
+ort      with --peers, in inference: ONNX Runtime's time over ours
+openvino the same for OpenVINO
+
 ResNet-50 and Whisper are pretrained, and come from the Hugging Face Hub on first use (250 MB).
 """
 
 import copy
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections import defaultdict
 
 import torch
 import transformers
 from support.options import make_parser
-from support.race import Entry, on_cliffless, race, restart_with_tuned_malloc
-from support.scores import Score, summary_line
+from support.race import Entry, on_cliffless, race, start_racing
 from support.steps import training_step
 from torch import Tensor, nn
 
 from cliffless import _native
 from cliffless._tools.run import ranks, summary
 from cliffless._tools.run.recorder import Recorder
+from race import peers
+from race.table import Row, Table
+from race.zoo import MODELS
 
 AGREEMENT = 1e-4
 # Rounding flips ReLUs, and deep batch norm amplifies it. Where it exceeds AGREEMENT, we may lie
 # this many times as far from float64 as stock PyTorch does. Each layer is also checked alone.
 ROUNDING_ALLOWANCE = 5.0
-
-
-class Model(NamedTuple):
-    build: Callable[[], nn.Module]
-    sample: tuple[int, ...]  # The shape of one input.
-    batch: int  # In training.
-
-
-def image_classifier(config: Any) -> nn.Module:
-    return transformers.AutoModelForImageClassification.from_config(config)
-
-
-def resnet() -> nn.Module:
-    return transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-
-
-def whisper_encoder() -> nn.Module:
-    return transformers.WhisperModel.from_pretrained("openai/whisper-tiny").get_encoder()
-
-
-def unet() -> nn.Module:
-    from monai.networks.nets import UNet  # Takes seconds.
-
-    return UNet(3, 1, 2, channels=(16, 32, 64, 128, 256), strides=(2, 2, 2, 2), num_res_units=2)
-
-
-IMAGE = 3, 224, 224
-MODELS = {
-    "resnet50": Model(resnet, IMAGE, 8),
-    "whisper_encoder": Model(whisper_encoder, (80, 3000), 2),
-    "convnext": Model(lambda: image_classifier(transformers.ConvNextConfig()), IMAGE, 8),
-    "mobilenet_v2": Model(lambda: image_classifier(transformers.MobileNetV2Config()), IMAGE, 8),
-    "regnet": Model(lambda: image_classifier(transformers.RegNetConfig()), IMAGE, 8),
-    "unet3d": Model(unet, (1, 96, 96, 96), 2),
-}
-
-
-def predict(net: nn.Module, x: Tensor) -> Tensor:
-    output = net(x)
-    return output if isinstance(output, Tensor) else output[0]
+TURN_SECONDS = 0.3
+SETTLE_SECONDS = 0.15  # A runtime's idle threads spin for a while, and would slow the next.
 
 
 def results(net: nn.Module, x: Tensor) -> dict[str, Tensor]:
-    """From a copy without dropout, since our masks are not PyTorch's."""
     net = copy.deepcopy(net).to(x.dtype).train()
-    for module in net.modules():
-        if isinstance(module, nn.Dropout):
-            module.eval()
-        elif isinstance(module, nn.BatchNorm2d):
-            module.momentum = 1.0  # Without real statistics, an untrained net infers zeros.
-    output = predict(net, x)
+    torch.manual_seed(0)  # For the same dropout masks on both sides.
+    output = net(x)
     grad = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(x.dtype)
     trained = [parameter for parameter in net.parameters() if parameter.requires_grad]
     gradients = torch.autograd.grad(output, trained, grad)
     with torch.inference_mode():
-        inferred = predict(net.eval(), x[:1])
+        inferred = net.eval()(x[:1])
     return {
         "output": output.detach(),
         "gradients": torch.cat([gradient.flatten() for gradient in gradients]),
@@ -125,43 +86,51 @@ def check(label: str, net: nn.Module, x: Tensor) -> str:
     return f"{label} differs from stock by: {', '.join(words.values())}, a layer {worst_layer:.0e}"
 
 
-def measure(label: str, net: nn.Module, x: Tensor, trains: bool, rounds: int) -> Score:
-    net.train(trains)
-    if trains:
-        work = training_step(net, lambda: predict(net, x))
-    else:
-        work = torch.inference_mode()(lambda: predict(net, x[:1]))
+def measure_training(net: nn.Module, x: Tensor, rounds: int) -> Row:
+    work = training_step(net.train(), lambda: net(x))
     entries = [Entry(work, ours=False), Entry(work, ours=True)]
     race(entries, rounds=1, turn_seconds=0)  # Grows the heap.
-    stock, ours = race(entries, rounds, turn_seconds=0.3)
-    details = f"stock {stock * 1e3:7.1f} ms  ours {ours * 1e3:7.1f} ms"
-    return Score(label, stock / ours, target=1.0, details=details)
+    stock, ours = race(entries, rounds, TURN_SECONDS)
+    return Row(stock, ours, {"stock": stock / ours})
+
+
+def measure_inference(net: nn.Module, x: Tensor, rounds: int, with_peers: bool) -> Row:
+    net.eval()
+    work = torch.inference_mode()(lambda: net(x))
+    rivals = {"stock": work, **(peers.load(net, x) if with_peers else {})}
+    entries = [Entry(work, ours=True), *(Entry(rival, ours=False) for rival in rivals.values())]
+    race(entries, rounds=1, turn_seconds=0)
+    ours, *times = race(entries, rounds, TURN_SECONDS, SETTLE_SECONDS if with_peers else 0)
+    return Row(times[0], ours, {name: t / ours for name, t in zip(rivals, times, strict=True)})
 
 
 def main() -> None:
     parser = make_parser(
         __doc__, only="labels such as 'resnet50 training' and 'unet3d inference'", rounds=3
     )
+    parser.add_argument("--peers", action="store_true", help="also race two inference runtimes")
+    parser.add_argument("--unchecked", action="store_true", help="skip the check, which is slow")
     options = parser.parse_args()
 
-    restart_with_tuned_malloc()
+    start_racing()
     transformers.logging.disable_progress_bar()
-    print(f"{_native.instruction_set()}, threads {torch.get_num_threads()}")
-    scores = []
+    tables: dict[str, Table] = defaultdict(Table)
     for name, model in MODELS.items():
         tasks = [t for t in ("training", "inference") if re.search(options.only, f"{name} {t}")]
         if not tasks:
             continue
-        torch.manual_seed(0)
-        net, x = model.build(), torch.randn(model.batch, *model.sample)
-        print(check(name, net, x[:2]), flush=True)
+        net, x = model.prepare()
+        if not options.unchecked:
+            print(check(name, net, x[:2]), flush=True)
         for task in tasks:
-            trains = task == "training"
-            scores.append(measure(f"{name} {task}", net, x, trains, options.rounds))
-            print(scores[-1], flush=True)
-    if not scores:
+            if task == "training":
+                row = measure_training(net, x, options.rounds)
+            else:
+                row = measure_inference(net, x[:1], options.rounds, options.peers)
+            tables[task].add(f"{name} {task}", row)
+    if not tables:
         parser.error(f"{options.only!r} leaves no row to time")
-    print(summary_line("models", scores))
+    print("models, " + "; ".join(table.summary(task) for task, table in tables.items()))
 
 
 if __name__ == "__main__":

@@ -18,20 +18,18 @@ from pathlib import Path
 
 import torch
 from support.options import make_parser
-from support.race import Entry, best_seconds, on_cliffless, race, restart_with_tuned_malloc
+from support.race import Entry, best_seconds, on_cliffless, race, require_agreement, start_racing
 from support.scores import Score, summary_line
 from support.steps import training_step
 from torch import Tensor, nn
 
 import cliffless.torch
-from cliffless import _native
 
 SHAPES = Path(__file__).resolve().parents[3] / "shared" / "shapes" / "rnn.csv"
 CELLS = {"lstm": (nn.LSTM, 4), "gru": (nn.GRU, 3), "vanilla": (nn.RNN, 1)}  # With their gates.
 LONGEST_SECONDS = 2.0
 GROWTH_STEPS = (100, 1_000, 10_000)
 ALLOWED_GROWTH = 1.5  # A long sequence no longer fits in the caches.
-AGREEMENT = 1e-3  # Only to catch a side that computes something else.
 
 Work = Callable[[], Tensor]
 Measure = Callable[[str, int], Score | None]  # Takes a label and the number of rounds.
@@ -42,9 +40,12 @@ def classifier_step(kind: Callable[..., nn.Module], packed: bool = False) -> Wor
     x, lengths = torch.randn(32, 100, 128), torch.linspace(100, 20, 32).long()
 
     def forward() -> Tensor:
-        if not packed:
-            return head(rnn(x)[0])
-        return head(rnn(nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))[0].data)
+        if packed:
+            hidden = rnn(nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))[0].data
+        else:
+            hidden = rnn(x)[0]
+        scores: Tensor = head(hidden)
+        return scores
 
     return training_step(nn.ModuleList([rnn, head]), forward)
 
@@ -100,11 +101,7 @@ class Layer:
 
 
 def against_stock(work: Work, target: float, label: str, rounds: int) -> Score:
-    expected = work()
-    with on_cliffless():
-        error = float((work() - expected).norm() / expected.norm())
-    if not error < AGREEMENT:
-        raise RuntimeError(f"{label} differs from PyTorch by {error:.1e}")
+    require_agreement(label, work)
     stock, ours = race([Entry(work, ours=False), Entry(work, ours=True)], rounds)
     details = f"stock {stock * 1e3:9.3f} ms  ours {ours * 1e3:9.3f} ms"
     return Score(label, stock / ours, target, details=details)
@@ -184,7 +181,10 @@ def read_layers(path: Path) -> Iterator[tuple[str, Layer]]:
     with path.open(newline="") as file:
         for row in csv.DictReader(file):
             trains = not row["name"].startswith("inference")
-            yield row["name"], Layer(row["cell"], *(int(row[size]) for size in sizes), trains)
+            yield (
+                row["name"],
+                Layer(row["cell"], trains=trains, **{size: int(row[size]) for size in sizes}),
+            )
 
 
 def rows(shapes: Path) -> Iterator[tuple[str, Measure]]:
@@ -220,9 +220,7 @@ def main() -> None:
     parser.add_argument("--shapes", type=Path, default=SHAPES, help="default: %(default)s")
     options = parser.parse_args()
 
-    restart_with_tuned_malloc()
-    torch.manual_seed(0)
-    print(f"{_native.instruction_set()}, threads {torch.get_num_threads()}")
+    start_racing()
     scores, too_long = [], 0
     for label, measure in rows(options.shapes):
         if not re.search(options.only, label):

@@ -9,7 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
+import torch
+
 import cliffless.torch
+from cliffless import _native
+
+AGREEMENT = 1e-3  # Only to catch a side that computes something else.
 
 # With glibc's defaults, page faults on fresh results cost more than most kernels do. This asks for
 # huge pages and keeps freed memory.
@@ -26,6 +31,12 @@ def restart_with_tuned_malloc() -> None:
         os.execv(sys.executable, sys.orig_argv)
 
 
+def start_racing() -> None:
+    restart_with_tuned_malloc()
+    torch.manual_seed(0)
+    print(f"{_native.instruction_set()}, threads {torch.get_num_threads()}", flush=True)
+
+
 @contextlib.contextmanager
 def on_cliffless(switch: ModuleType = cliffless.torch) -> Iterator[None]:
     """Fails unless cliffless took every call of the body. `switch` may also be cliffless.keras."""
@@ -38,6 +49,22 @@ def on_cliffless(switch: ModuleType = cliffless.torch) -> Iterator[None]:
     after = cliffless.torch.stats()
     if after["ran"] == before["ran"] or after["declined"] != before["declined"]:
         raise RuntimeError(f"cliffless did not run this work: {after}")
+
+
+def require_agreement(
+    label: str,
+    work: Callable[[], torch.Tensor],
+    tolerance: float = AGREEMENT,
+    switch: ModuleType = cliffless.torch,
+) -> None:
+    """Both sides start from one seed, and so draw the same dropout masks."""
+    torch.manual_seed(0)
+    expected = work()
+    torch.manual_seed(0)
+    with on_cliffless(switch):
+        error = float((work() - expected).norm() / expected.norm())
+    if not error < tolerance:
+        raise RuntimeError(f"{label} differs from stock by {error:.1e}")
 
 
 def best_seconds(work: Callable[[], object], budget: float) -> float:
@@ -57,12 +84,15 @@ class Entry(NamedTuple):
     ours: bool
 
 
-def race(entries: Sequence[Entry], rounds: int, turn_seconds: float = 0.1) -> list[float]:
+def race(
+    entries: Sequence[Entry], rounds: int, turn_seconds: float = 0.1, pause_seconds: float = 0
+) -> list[float]:
     """The best time of each entry. They take turns, there and back, to meet the same noise."""
     best = [math.inf] * len(entries)
     turns = list(enumerate(entries))
     for _ in range(rounds):
         for index, entry in turns:
+            time.sleep(pause_seconds)
             with on_cliffless() if entry.ours else contextlib.nullcontext():
                 best[index] = min(best[index], best_seconds(entry.work, turn_seconds))
         turns.reverse()
