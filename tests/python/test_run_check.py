@@ -28,6 +28,7 @@ CHANNELS, SIZE = 8, 16
 @pytest.fixture(autouse=True)
 def _no_roofline(monkeypatch):
     monkeypatch.setattr("cliffless._tools.run.recorder._measure_roof", lambda rows: None)
+    monkeypatch.setattr("cliffless._tools.run.check._failed_on_pytorch", set())
 
 
 def checked(work, compare=False):
@@ -248,6 +249,17 @@ def test_a_convolution_is_still_checked_where_pytorch_crashes(monkeypatch):
     assert "forward. PyTorch crashed (Segmentation fault)." in summary.render(run)
     plant(monkeypatch, conv_calls._Forward, leak)
     assert list(strays(checked(lambda: convolve(image(0))))) == ["output"]
+
+
+def test_pytorch_gets_one_try_at_a_convolution_on_which_it_fails(monkeypatch, tmp_path):
+    def note_and_crash(*_):
+        with (tmp_path / "tries").open("a") as tries:
+            tries.write("x")
+        crash()
+
+    monkeypatch.setattr(conv_calls._Forward, "run_stock", note_and_crash)
+    (row,) = checked(lambda: [convolve(image()) for _ in range(2)]).rows
+    assert (row.checked_calls, (tmp_path / "tries").read_text()) == (2, "x")
 
 
 @pytest.mark.parametrize(

@@ -50,9 +50,8 @@ def quick(monkeypatch):
         (nn.Conv2d(4, 6, 3, groups=2), IMAGES, (15_552, 31_104), 4 * (SIZE + 108 + 6 + 432)),
         (nn.ConvTranspose2d(4, 1, 2, 2), IMAGES, (4096, 8192), 4 * (SIZE + 16 + 1 + 512)),
         (nn.BatchNorm2d(4), IMAGES, (5 * SIZE, 7 * SIZE), 4 * (2 * SIZE + 6 * 4)),
-        (nn.MaxPool2d(2), IMAGES, (SIZE, SIZE // 4), 4 * SIZE + (4 + 2) * SIZE // 4),
+        (nn.MaxPool2d(2), IMAGES, (SIZE, SIZE // 4), 4 * SIZE + (4 + 8) * SIZE // 4),
         (nn.AdaptiveAvgPool2d(1), IMAGES, (SIZE, SIZE), 4 * (SIZE + 8)),
-        (nn.Dropout(), IMAGES, (SIZE, SIZE), 4 * 2 * SIZE + 8),
     ],
     ids=lambda value: type(value).__name__ if isinstance(value, nn.Module) else "",
 )

@@ -18,7 +18,7 @@ from torch import nn
 
 model = nn.Sequential(
     nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8),
-    nn.Conv2d(8, 8, 4, padding="same"), nn.Conv2d(8, 8, 4, padding="same"),
+    nn.Conv2d(8, 8, 5, padding="same"), nn.Conv2d(8, 8, 5, padding="same"),
 )
 for _ in range(5):
     model(torch.randn(4, 3, 16, 16)).square().mean().backward()

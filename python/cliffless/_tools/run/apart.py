@@ -20,7 +20,7 @@ _Result = TypeVar("_Result")
 
 _ANSWER_BYTES = 1 << 20
 # Corrupt memory, or a lock that another thread held at the fork, can hang the copy.
-_LEAST_SECONDS = 60
+_LEAST_SECONDS = 15
 _SLOWEST_REFERENCE = 500  # In multiples of our processor time.
 # Once autograd has threads for a GPU, it refuses with these words to work in a forked process.
 _AUTOGRAD_REFUSES = "fork-based multiprocessing"

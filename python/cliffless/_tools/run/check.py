@@ -1,7 +1,7 @@
 """`--check`: how far our results lie from PyTorch's on the same operands."""
 
-import contextlib
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,15 +13,21 @@ from cliffless._tools.run.check_conv import ConvCall, ConvCheck
 from cliffless._tools.run.summary import NEGLIGIBLE, TOLERANCE, Verdict
 from cliffless.torch._core.calls import Call, Operands
 
+# A hang costs a whole time limit, so PyTorch gets no second try at these.
+_failed_on_pytorch: weakref.WeakSet[Call] = weakref.WeakSet()
+
 
 def examine(call: Call, operands: Operands, results: Any, seconds: float) -> Verdict:
     """Raises `apart.Failed` if no reference could be computed. `seconds` is the call's time."""
     if not isinstance(call, ConvCall) or any(t is not None and not t.numel() for t in operands):
         return Verdict(apart.run(lambda: errors(call, operands, results), seconds), {})
     # PyTorch's convolution is quick, but it may crash or be the inexact one, so it only acquits.
-    with contextlib.suppress(apart.Failed):
-        if verdict := apart.run(lambda: _acquit(call, operands, results), seconds):
-            return verdict
+    if call not in _failed_on_pytorch:
+        try:
+            if verdict := apart.run(lambda: _acquit(call, operands, results), seconds):
+                return verdict
+        except apart.Failed:
+            _failed_on_pytorch.add(call)
     return apart.run(lambda: _judge(call, operands, results), seconds)
 
 
