@@ -28,6 +28,11 @@ add_library(cliffless STATIC ${sources})
 add_library(cliffless::cliffless ALIAS cliffless)
 target_include_directories(cliffless PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                      PRIVATE src)
+file(GLOB rates CONFIGURE_DEPENDS src/cpu/cost/rates/*.inc)
+list(TRANSFORM rates REPLACE ".+" "#include \"\\0\"\n")
+string(JOIN "" rates ${rates})
+file(CONFIGURE OUTPUT generated/all_rates.inc CONTENT "${rates}")
+target_include_directories(cliffless PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_compile_features(cliffless PUBLIC cxx_std_20)
 target_link_libraries(cliffless PUBLIC Threads::Threads)
 

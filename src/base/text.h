@@ -32,4 +32,9 @@ template <class... Parts>
   throw Error(text(parts...));
 }
 
+// An invariant. It is checked in every build, so it belongs outside hot loops.
+inline void ensure(bool holds, const char* invariant) {
+  if (!holds) fail("cliffless has a bug, please report it: expected that ", invariant);
+}
+
 }  // namespace cliffless

@@ -23,8 +23,9 @@ struct Name {
   }
 };
 
-Name name_of_track(const RnnProblem& problem, const char* prefix, const char* noun, Index track) {
-  return {prefix, noun, track / problem.directions(), track % problem.directions() == 1};
+Name name_in(const RnnProblem& problem, const char* prefix, const char* noun, Index pseudo_layer) {
+  return {prefix, noun, pseudo_layer / problem.directions(),
+          pseudo_layer % problem.directions() == 1};
 }
 
 template <class T>
@@ -67,13 +68,13 @@ void check_count(const char* noun, std::size_t count, Index expected) {
 
 template <class T>
 void check_states(const RnnProblem& problem, const char* prefix, const RnnStates<T>& states) {
-  const Index tracks = problem.layers * problem.directions();
+  const Index pseudo_layers = problem.layers * problem.directions();
   check_rows({prefix, " hidden state"}, states.hidden,
-             {tracks, problem.batch, problem.state_size()});
+             {pseudo_layers, problem.batch, problem.state_size()});
   if (problem.cell != RnnCell::kLstm && states.cell.data != nullptr) {
     fail(Name{prefix, " cell state"}, " was given, but only an LSTM has one");
   }
-  check_rows({prefix, " cell state"}, states.cell, {tracks, problem.batch, problem.hidden});
+  check_rows({prefix, " cell state"}, states.cell, {pseudo_layers, problem.batch, problem.hidden});
 }
 
 // Weights are read, and their gradients written.
@@ -83,9 +84,11 @@ void check_weights(const RnnProblem& problem, std::span<const RnnWeights<T>> all
   const char* const prefix = kIsGradient ? "the gradient of the " : "the ";
   check_count("the list of weights", all.size(), problem.layers * problem.directions());
   const Index rows = problem.gates() * problem.hidden;
-  for (Index track = 0; track < std::ssize(all); ++track) {
-    const RnnWeights<T>& weights = all[track];
-    const auto name = [&](const char* noun) { return name_of_track(problem, prefix, noun, track); };
+  for (Index pseudo_layer = 0; pseudo_layer < std::ssize(all); ++pseudo_layer) {
+    const RnnWeights<T>& weights = all[pseudo_layer];
+    const auto name = [&](const char* noun) {
+      return name_in(problem, prefix, noun, pseudo_layer);
+    };
     const auto check_matrix = [&](const char* noun, const TensorView<T>& matrix,
                                   const Dims& shape) {
       if (!check_tensor(name(noun), matrix, shape)) {
@@ -95,7 +98,7 @@ void check_weights(const RnnProblem& problem, std::span<const RnnWeights<T>> all
       }
     };
     check_matrix("input weight", weights.input,
-                 {rows, problem.input_size_of(track / problem.directions())});
+                 {rows, problem.input_size_of(pseudo_layer / problem.directions())});
     check_matrix("recurrent weight", weights.recurrent, {rows, problem.state_size()});
     check_tensor(name("input bias"), weights.input_bias, {rows});
     check_tensor(name("recurrent bias"), weights.recurrent_bias, {rows});
@@ -145,15 +148,15 @@ void check_dropout(const RnnProblem& problem, const RnnInputs& inputs) {
   if (!inputs.dropout.empty()) {
     check_count("dropout", inputs.dropout.size(), problem.layers * problem.directions());
   }
-  for (Index track = 0; track < std::ssize(inputs.dropout); ++track) {
+  for (Index pseudo_layer = 0; pseudo_layer < std::ssize(inputs.dropout); ++pseudo_layer) {
     const auto check = [&](const char* noun, const ConstTensor& factors, Index features) {
       const Index count = factors.shape[0] == 1 ? 1 : problem.gates();
-      check_rows(name_of_track(problem, "the ", noun, track), factors,
+      check_rows(name_in(problem, "the ", noun, pseudo_layer), factors,
                  {count, problem.batch, features});
     };
-    check("input dropout mask", inputs.dropout[track].input,
-          problem.input_size_of(track / problem.directions()));
-    check("recurrent dropout mask", inputs.dropout[track].recurrent, problem.state_size());
+    check("input dropout mask", inputs.dropout[pseudo_layer].input,
+          problem.input_size_of(pseudo_layer / problem.directions()));
+    check("recurrent dropout mask", inputs.dropout[pseudo_layer].recurrent, problem.state_size());
   }
   if (!inputs.layer_dropout.empty()) {
     check_count("layer_dropout", inputs.layer_dropout.size(), problem.layers - 1);

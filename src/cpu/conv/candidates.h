@@ -7,18 +7,30 @@
 
 namespace cliffless {
 
+namespace cost {
+struct Rates;
+}
 namespace kernels {
 struct Table;
 }
 
-// Makes plans. Tests call it to choose the kernels.
+// What to plan with in place of the machine's own. Both must outlive the plans.
+struct PlannerOverrides {
+  const kernels::Table* table = nullptr;
+  const cost::Rates* rates = nullptr;
+};
+
+// Makes plans. Tests and benchmarks call it to see those that were not chosen.
 struct ConvPlanner {
-  // Up to `most` of the plans that the planner weighs, the chosen one first. `table` replaces the
-  // kernels of the machine's instruction set.
+  // Up to `most` of the plans that the planner weighs, the chosen one first.
   static std::vector<ConvPlan> candidates(const ConvProblem& problem, ConvPass pass,
                                           const ConvStrides& strides, const ConvOptions& options,
-                                          const kernels::Table* table = nullptr,
+                                          PlannerOverrides overrides = {},
                                           std::size_t most = SIZE_MAX);
+
+  // The cycles of one core, estimated anew by what its rates now hold.
+  static double estimate(const ConvPlan& plan);
+  static int workers(const ConvPlan& plan);
 
   // The pieces that threads share out.
   static Index tasks(const ConvPlan& plan);

@@ -51,6 +51,14 @@ struct Axis {
   Index halo() const { return origin(taps - 1) - origin(0); }
   Index tap_step() const { return up == 1 ? 1 : tap_period; }  // Within a phase.
   Phase phase(Index remainder) const;
+  // From one tap of a phase to the next, in inputs.
+  Index tap_spacing() const { return up == 1 ? dilation : tap_shift; }
+  // The classes that a phase's taps fall into; those of one class read the same inputs at a shift.
+  Index tap_classes() const { return up == 1 ? tap_period : 1; }
+  // Where the first tap of an output's phase reads.
+  Index origin_of(const Phase& phase, Index output) const {
+    return output / up * stride + origin(phase.first_tap);
+  }
 
   bool is_padded() const;
   // The pairs of an output and a tap that read the input and not its padding.
@@ -89,6 +97,10 @@ struct Correlation {
   bool is_padded() const;
   double in_floats() const;
   double out_floats() const;
+  // The first output channel of `box`, counted over all groups.
+  Index channel_of(const Box& box) const {
+    return box[kGroup].begin * out_channels + box[kOut].begin;
+  }
 
   // The share of all pairs of an output and a tap of its phase that do not fall on padding.
   double useful_share() const;
@@ -106,6 +118,12 @@ inline double output_floats(const Extents& size) {
 
 inline double weight_floats(const Correlation& problem, const Extents& size) {
   return real(size[kGroup] * size[kOut]) * real(size[kIn] * problem.taps());
+}
+
+// `size` with the taps in place of the pixels.
+inline Extents weight_extents(const Correlation& problem, Extents size) {
+  for (int dim = 0; dim < kPixelDims; ++dim) size[dim] = problem.axes[dim].taps;
+  return size;
 }
 
 // Whether the weights hold the taps of each input channel together.

@@ -5,12 +5,9 @@
 #include "cpu/conv/candidates.h"
 #include "cpu/conv/plan_state.h"
 #include "cpu/conv/staging/tile_copy.h"
-#include "cpu/cost/clock.h"
 
 namespace cliffless {
 namespace {
-
-constexpr double kCallSeconds = 1e-6;
 
 void check_pass(ConvPass planned, ConvPass called) {
   if (planned == called) return;
@@ -23,11 +20,20 @@ void check_bias(const char* name, const ConstTensor& bias, Index channels) {
   check_tensor("conv", name, bias, {channels}, {stride});
 }
 
+// The packed weights lie in the workspace. They are not kept from call to call, because they would
+// go stale when an optimiser writes in place.
+bool pack_and_run(const conv::Schedule& schedule, conv::Operands operands, const Team& team,
+                  Arena arena) {
+  float* const packed = arena.take<float>(schedule.packed_floats());
+  operands.packed = packed;
+  return schedule.pack(operands.other, packed, team, arena) && schedule.run(operands, team, arena);
+}
+
 }  // namespace
 
 void ConvPlan::State::run(conv::Operands operands, Index bias_step,
                           const Resources& resources) const {
-  check_resources("conv", resources, workspace_bytes, job.machine.isa);
+  check_resources("conv", resources, workspace_bytes, job.model.machine().isa);
   const CallLog log;
 
   // Schedules see the bias as dense.
@@ -36,11 +42,11 @@ void ConvPlan::State::run(conv::Operands operands, Index bias_step,
   float* const dense_bias = arena.take<float>(has_bias ? problem.out_channels : 0);
   const auto copy_bias = [&](const float* from, Index from_step, float* to, Index to_step) {
     kernels::StridedCopy(kernels::FarSide::kSource, {{problem.out_channels, from_step, to_step}})
-        .run(*job.table, from, to);
+        .run(job.table(), from, to);
   };
-  if (operands.bias != nullptr && bias_step != 1) {
-    copy_bias(operands.bias, bias_step, dense_bias, 1);
-    operands.bias = dense_bias;
+  if (operands.epilogue.bias != nullptr && bias_step != 1) {
+    copy_bias(operands.epilogue.bias, bias_step, dense_bias, 1);
+    operands.epilogue.bias = dense_bias;
   }
   float* const result = operands.result;
   if (pass == ConvPass::kGradBias) {
@@ -50,16 +56,18 @@ void ConvPlan::State::run(conv::Operands operands, Index bias_step,
   }
 
   bool fell_back = false;
-  if (schedule != nullptr) {
+  if (chosen.schedule != nullptr) {
     const Team team(resources.executor, workers);
-    fell_back = !schedule->run(operands, team, arena);
-    if (fell_back) fallback->run(operands, team, arena);
+    fell_back = !pack_and_run(*chosen.schedule, operands, team, arena);
+    ensure(!fell_back || (fallback.schedule != nullptr &&
+                          pack_and_run(*fallback.schedule, operands, team, arena)),
+           "a fallback takes the data that a schedule refuses");
   } else if (pass == ConvPass::kGradWeight || pass == ConvPass::kGradBias) {
     const float zero = 0;
     conv::tile_copy(kernels::FarSide::kTarget, conv::kWeightTensorSet,
                     conv::weight_extents(job.problem, job.problem.extents()), {},
                     job.problem.weight)
-        .run(*job.table, &zero, operands.result);
+        .run(job.table(), &zero, operands.result);
   }
   if (pass == ConvPass::kGradBias) copy_bias(dense_bias, 1, result, bias_step);
 
@@ -70,16 +78,16 @@ void ConvPlan::State::run(conv::Operands operands, Index bias_step,
 }
 
 std::string ConvPlan::State::describe() const {
-  if (schedule == nullptr) return "nothing to compute";
-  return text(schedule->describe(), ", ", counted(schedule->tasks(), "task"), ", ",
-              to_string(job.machine.isa));
+  if (chosen.schedule == nullptr) return "nothing to compute";
+  return text(chosen.schedule->describe(), ", ", counted(chosen.schedule->tasks(), "task"), ", ",
+              to_string(job.model.machine().isa));
 }
 
 ConvPlan::ConvPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 ConvPlan::ConvPlan(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
                    const ConvOptions& options)
-    : ConvPlan(ConvPlanner::candidates(problem, pass, strides, options, nullptr, 1).front()) {}
+    : ConvPlan(ConvPlanner::candidates(problem, pass, strides, options, {}, 1).front()) {}
 
 const ConvProblem& ConvPlan::problem() const { return state_->problem; }
 ConvPass ConvPlan::pass() const { return state_->pass; }
@@ -88,20 +96,24 @@ std::size_t ConvPlan::workspace_bytes() const { return state_->workspace_bytes; 
 std::string ConvPlan::describe() const { return state_->describe(); }
 
 bool ConvPlan::is_direct() const {
-  return state_->schedule == nullptr || state_->schedule->is_direct();
+  return state_->chosen.schedule == nullptr || state_->chosen.schedule->is_direct();
 }
 
 Index ConvPlanner::tasks(const ConvPlan& plan) {
-  return plan.state_->schedule == nullptr ? 0 : plan.state_->schedule->tasks();
+  return plan.state_->chosen.schedule == nullptr ? 0 : plan.state_->chosen.schedule->tasks();
+}
+
+double ConvPlanner::estimate(const ConvPlan& plan) {
+  return plan.state_->chosen.schedule->estimate();
+}
+
+int ConvPlanner::workers(const ConvPlan& plan) {
+  return static_cast<int>(std::clamp<Index>(tasks(plan), 1, plan.state_->workers));
 }
 
 double ConvPlan::estimated_seconds() const {
-  if (state_->schedule == nullptr) return kCallSeconds;
-  const double workers = real(std::min<Index>(state_->workers, state_->schedule->tasks()));
-  // Workers share caches, bandwidth and a power budget; `bench/run two_threads` measures this.
-  constexpr double kAddedWorkerShare = 0.72;
-  const double speedup = 1 + kAddedWorkerShare * (workers - 1);
-  return kCallSeconds + state_->schedule->cycles() / speedup / kernels::kCyclesPerSecond;
+  const cost::Model& model = state_->job.model;
+  return model.seconds(model.rates().task + state_->chosen.cycles, ConvPlanner::workers(*this));
 }
 
 void ConvPlan::forward(const ConstTensor& input, const ConstTensor& weight, const ConstTensor& bias,
@@ -112,7 +124,8 @@ void ConvPlan::forward(const ConstTensor& input, const ConstTensor& weight, cons
   check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight);
   check_tensor("conv", "output", output, state.output_shape, state.strides.output);
   if (bias.data != nullptr) check_bias("bias", bias, state.problem.out_channels);
-  state.run({input.data, weight.data, output.data, bias.data}, bias.strides[0], resources);
+  state.run({input.data, weight.data, output.data, {.bias = bias.data}}, bias.strides[0],
+            resources);
 }
 
 void ConvPlan::grad_input(const ConstTensor& grad_output, const ConstTensor& weight,

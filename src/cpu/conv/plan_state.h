@@ -18,8 +18,8 @@ struct CLIFFLESS_HIDDEN ConvPlan::State {
 
   conv::Job job;
   int workers = 1;
-  std::shared_ptr<const conv::Schedule> schedule;  // Null if the batch is empty.
-  std::shared_ptr<const conv::Schedule> fallback;  // For the data that `schedule` refuses.
+  conv::Candidate chosen;    // Without a schedule if the batch is empty.
+  conv::Candidate fallback;  // For the data that the chosen one refuses.
   std::size_t workspace_bytes = 0;
 
   std::string describe() const;

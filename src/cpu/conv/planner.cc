@@ -1,11 +1,12 @@
-// Weighs every schedule that applies, by its estimate for one core, so that the choice does not
-// depend on the number of threads.
+// Lists the schedules that apply, and weighs them by their estimates for one core, so that the
+// choice does not depend on the number of threads.
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/call.h"
 #include "base/settings.h"
+#include "base/text.h"
 #include "cpu/conv/candidates.h"
 #include "cpu/conv/plan_state.h"
 #include "cpu/conv/staging/tile_copy.h"
@@ -13,7 +14,7 @@
 namespace cliffless {
 namespace {
 
-using conv::Schedule;
+using conv::Candidate;
 using conv::Schedules;
 
 // Checks the strides of a tensor that the pass touches; those of any other become zeros.
@@ -59,11 +60,10 @@ std::optional<Index> short_sum_for(const conv::Correlation& problem, ConvPass pa
   return static_cast<Index>(std::max(std::sqrt(terms), kHarmlessRepeats));
 }
 
-// The schedules that fit, cheapest first.
-Schedules weigh(const conv::Job& job, ConvPass pass, bool allows_winograd) {
+Schedules list_schedules(const conv::Job& job, ConvPass pass, bool allows_winograd) {
   Schedules schedules;
   if (pass == ConvPass::kGradBias) {
-    schedules.push_back(conv::make_bias_grad(job));
+    conv::add_bias_grad(job, schedules);
   } else if (job.short_sum) {
     (pass == ConvPass::kGradWeight ? conv::add_channel_lanes_grad : conv::add_channel_lanes)(
         job, schedules);
@@ -81,32 +81,64 @@ Schedules weigh(const conv::Job& job, ConvPass pass, bool allows_winograd) {
     conv::add_bands(job, schedules);
     if (allows_winograd) conv::add_winograd(job, schedules);
   }
-  std::erase_if(schedules, [](const auto& schedule) { return std::isinf(schedule->cycles()); });
-  std::stable_sort(schedules.begin(), schedules.end(),
-                   [](const auto& a, const auto& b) { return a->cycles() < b->cycles(); });
   return schedules;
+}
+
+// Those that fit, cheapest first.
+std::vector<Candidate> weigh(Schedules schedules) {
+  std::vector<Candidate> candidates;
+  for (std::unique_ptr<conv::Schedule>& schedule : schedules) {
+    if (!schedule->fits()) continue;
+    schedule->lay_out();
+    const double cycles = schedule->estimate();
+    ensure(cycles >= 0 && std::isfinite(cycles), "an estimate is finite");
+    candidates.push_back({std::move(schedule), cycles});
+  }
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [](const Candidate& a, const Candidate& b) { return a.cycles < b.cycles; });
+  return candidates;
+}
+
+const Candidate& first_exact(const std::vector<Candidate>& candidates) {
+  const auto found = std::ranges::find_if(
+      candidates, [](const Candidate& each) { return !each.schedule->needs_fallback(); });
+  ensure(found != candidates.end(), "some schedule fits every job, and needs no fallback");
+  return *found;
+}
+
+Index bytes_for(const Candidate& candidate, int workers) {
+  if (candidate.schedule == nullptr) return 0;
+  const conv::Schedule& schedule = *candidate.schedule;
+  ensure(schedule.tasks() > 0, "a schedule has a task");
+  return round_up(schedule.packed_floats() * kFloatBytes, kLineBytes) + schedule.shared_bytes() +
+         workers * schedule.worker_bytes();
 }
 
 }  // namespace
 
-std::unique_ptr<Schedule> conv::make_exact_grad(const Job& job) {
-  Schedules schedules = weigh(job, ConvPass::kGradWeight, false);
-  return std::move(*std::find_if(schedules.begin(), schedules.end(),
-                                 [](const auto& schedule) { return !schedule->needs_fallback(); }));
+Candidate conv::exact_weight_grad(const Job& job) {
+  return first_exact(weigh(list_schedules(job, ConvPass::kGradWeight, false)));
 }
 
 std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPass pass,
                                               const ConvStrides& strides,
                                               const ConvOptions& options,
-                                              const kernels::Table* table, std::size_t most) {
-  const Machine& machine = options.machine;
+                                              PlannerOverrides overrides, std::size_t most) {
+  Machine machine = options.machine;
   check_machine("conv", machine);
+  const cost::Rates& rates =
+      overrides.rates != nullptr ? *overrides.rates : cost::rates_of(machine);
+  // Tiles are sized by L2, and must stay within the bound on workspace whatever its size.
+  machine.l2_bytes = std::min(machine.l2_bytes, Index{4} << 20);
+  const cost::Model model(
+      machine, overrides.table != nullptr ? *overrides.table : kernels::table(machine.isa), &rates);
   ConvPlan::State common{.problem = problem,
                          .pass = pass,
                          .strides = strides,
                          .input_shape = problem.input_shape(),
                          .weight_shape = problem.weight_shape(),
-                         .output_shape = problem.output_shape()};
+                         .output_shape = problem.output_shape(),
+                         .job = {.model = model}};
   const bool is_bias = pass == ConvPass::kGradBias;
   const ConvStrides checked{checked_strides("the input", common.input_shape, strides.input,
                                             !is_bias, pass == ConvPass::kGradInput),
@@ -114,12 +146,9 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
                                             !is_bias, pass == ConvPass::kGradWeight),
                             checked_strides("the output", common.output_shape, strides.output, true,
                                             pass == ConvPass::kForward)};
-  common.job = {is_bias ? lower_bias_grad(common.output_shape, checked.output)
-                        : conv::lower(problem, pass, checked),
-                machine, table != nullptr ? table : &kernels::table(machine.isa)};
+  common.job.problem = is_bias ? lower_bias_grad(common.output_shape, checked.output)
+                               : conv::lower(problem, pass, checked);
   if (!is_bias) common.job.short_sum = short_sum_for(common.job.problem, pass);
-  // Tiles are sized by L2, and must stay within the bound on workspace whatever its size.
-  common.job.machine.l2_bytes = std::min(machine.l2_bytes, Index{4} << 20);
   const Index bias_bytes =
       pass == ConvPass::kForward || is_bias ? problem.out_channels * kFloatBytes : 0;
   common.workspace_bytes = static_cast<std::size_t>(bias_bytes + 2 * kLineBytes);
@@ -127,29 +156,21 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
 
   const bool allows_winograd =
       options.algorithm == ConvAlgorithm::kAuto && !Settings::get().direct_only;
-  Schedules weighed = weigh(common.job, pass, allows_winograd);
-  const std::vector<std::shared_ptr<Schedule>> schedules(std::move_iterator(weighed.begin()),
-                                                         std::move_iterator(weighed.end()));
-  const auto exact = std::find_if(schedules.begin(), schedules.end(),
-                                  [](const auto& schedule) { return !schedule->needs_fallback(); });
-  const auto workers_of = [&](const Schedule& schedule) {
-    return useful_workers(schedule.cycles(), machine.threads);
-  };
-  (*exact)->share(workers_of(**exact));
+  const std::vector<Candidate> candidates =
+      weigh(list_schedules(common.job, pass, allows_winograd));
+  const Candidate& exact = first_exact(candidates);
+  exact.schedule->share(model.useful_workers(exact.cycles));
 
   std::vector<ConvPlan> plans;
-  for (const auto& schedule : schedules) {
+  for (const Candidate& candidate : candidates) {
     if (plans.size() == most) break;
     auto state = std::make_shared<ConvPlan::State>(common);
-    if (schedule != *exact) schedule->share(workers_of(*schedule));
-    state->schedule = schedule;
-    state->workers = workers_of(*schedule);
-    if (schedule->needs_fallback()) state->fallback = *exact;
-    const auto bytes_for = [&](const std::shared_ptr<const Schedule>& one) {
-      return one == nullptr ? 0 : one->shared_bytes() + state->workers * one->worker_bytes();
-    };
-    state->workspace_bytes +=
-        static_cast<std::size_t>(std::max(bytes_for(state->schedule), bytes_for(state->fallback)));
+    state->workers = model.useful_workers(candidate.cycles);
+    if (&candidate != &exact) candidate.schedule->share(state->workers);
+    state->chosen = candidate;
+    if (candidate.schedule->needs_fallback()) state->fallback = exact;
+    state->workspace_bytes += static_cast<std::size_t>(std::max(
+        bytes_for(state->chosen, state->workers), bytes_for(state->fallback, state->workers)));
     plans.push_back(ConvPlan(std::move(state)));
   }
   return plans;

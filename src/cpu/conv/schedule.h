@@ -5,28 +5,37 @@
 #include <string>
 #include <vector>
 
+#include "cpu/conv/tiling.h"
+#include "cpu/cost/model.h"
 #include "cpu/runtime/arena.h"
 #include "cpu/runtime/team.h"
-#include "cpu/conv/correlation.h"
-#include "cpu/kernels/kernels.h"
 
 namespace cliffless::conv {
 
-// A lowered pass and the machine that it is planned for. Schedules ignore `machine.threads`.
+// A lowered pass and the machine that it is planned for. No sum may depend on the machine's
+// threads.
 struct Job {
   Correlation problem;
-  Machine machine;
-  const kernels::Table* table = nullptr;
+  cost::Model model;
   // Equal terms all round the same way, so their error grows with their count and not its root.
   // Then this is the most terms of a partial sum, which only the channel-lane schedules heed.
   std::optional<Index> short_sum;
 
   Index most_terms(Index usual) const { return std::min(usual, short_sum.value_or(usual)); }
-  Index lanes() const { return table->lanes; }
-  double l1_floats() const { return real(machine.l1_bytes / kFloatBytes); }
-  double l2_floats() const { return real(machine.l2_bytes / kFloatBytes); }
+  const kernels::Table& table() const { return model.table(); }
+  Index lanes() const { return table().lanes; }
+  double l1_floats() const { return real(model.machine().l1_bytes / kFloatBytes); }
+  double l2_floats() const { return real(model.machine().l2_bytes / kFloatBytes); }
+  bool outgrows_l3(double floats) const {
+    return floats * kFloatBytes > blocking::common::kOwnShareOfL3 * real(model.machine().l3_bytes);
+  }
   double working_floats() const {
     return problem.in_floats() + problem.out_floats() + real(problem.weights());
+  }
+  // Of bringing in that many floats of the job's tensors.
+  double memory_cycles(double floats) const { return model.memory(floats, working_floats()); }
+  Team team_for(const Team& team, double cycles) const {
+    return team.at_most(model.useful_workers(cycles));
   }
 };
 
@@ -37,48 +46,72 @@ struct Operands {
   const float* in = nullptr;
   const float* other = nullptr;  // The weight, or for a weight gradient the output's gradient.
   float* result = nullptr;
-  const float* bias = nullptr;  // Dense, or null.
+  kernels::Epilogue epilogue;     // Of a correlation.
+  const float* packed = nullptr;  // What pack() made of the weight.
 };
 
-// One way to do a job. Whatever decides the order of a sum is fixed on construction.
+// One way to do a job. Its constructor cuts tiles, and fixes whatever decides the order of a sum.
+// Each schedule's file has the same parts: where it applies, its tiles, its cost, and its run.
 class Schedule {
  public:
-  explicit Schedule(const Job& job) : job_(job) {}
+  explicit Schedule(const Job& job) : job_(job), tiling_(job.problem.extents()) {}
   Schedule(const Schedule&) = delete;
   Schedule& operator=(const Schedule&) = delete;
   virtual ~Schedule() = default;
 
-  // The estimate for one core; infinite if the schedule does not fit its memory bound.
-  double cycles() const { return cycles_; }
-
-  // Cuts the work into tasks. Called once, before anything below.
-  virtual void share(int workers) = 0;
-
-  virtual Index tasks() const = 0;
-  virtual Index shared_bytes() const { return 0; }
-  virtual Index worker_bytes() const = 0;
-  virtual std::string describe() const = 0;
-
-  // Takes shared_bytes() from the arena, then worker_bytes() for each worker. Returns false to have
-  // the job done by a schedule that needs no fallback.
-  virtual bool run(const Operands& operands, const Team& team, Arena arena) const = 0;
-
+  // Whether its tiles suit its kernel and keep to the bound on workspace. If not, that is all.
+  virtual bool fits() const { return true; }
   virtual bool is_direct() const { return true; }
-
   // Whether some data, such as a NaN, would reach results that do not depend on it.
   virtual bool needs_fallback() const { return false; }
 
+  // Lays the buffers out for the size of the tiles. All below needs that.
+  virtual void lay_out() {}
+  virtual double estimate() const = 0;  // Cycles of one core.
+
+  // Cuts the work into tasks. Called once, before anything below.
+  virtual void share(int workers) = 0;
+  virtual Index tasks() const = 0;
+  virtual std::string describe() const = 0;
+
+  virtual Index packed_floats() const { return 0; }
+  virtual Index shared_bytes() const { return 0; }
+  virtual Index worker_bytes() const = 0;
+
+  // Both take shared_bytes() from the arena, then worker_bytes() for each worker. Both return false
+  // to have the job done by a schedule that needs no fallback. What pack() writes depends on the
+  // weight alone, and serves any number of runs.
+  virtual bool pack(const float* /*weight*/, float* /*packed*/, const Team& /*team*/,
+                    Arena /*arena*/) const {
+    return true;
+  }
+  virtual bool run(const Operands& operands, const Team& team, Arena arena) const = 0;
+
  protected:
+  // Scores a size of tile by the floats that it moves for its work: lower is better.
+  virtual double waste(const Extents& size) const = 0;
+
+  template <class Fits>
+  void shrink(DimSet dims, const Fits& fits) {
+    tiling_.shrink(dims, fits, [&](const Extents& size) { return waste(size); });
+  }
+  void share_tiles(DimSet dims, int workers, Index tasks_per_tile) {
+    tiling_.share(dims, workers, tasks_per_tile, [&](const Extents& size) { return waste(size); });
+    lay_out();
+  }
+
   const Correlation& problem() const { return job_.problem; }
-  const kernels::Table& table() const { return *job_.table; }
+  const kernels::Table& table() const { return job_.table(); }
+  const cost::Model& model() const { return job_.model; }
+  const cost::Rates& rates() const { return job_.model.rates(); }
 
   Job job_;
-  double cycles_ = 0;
+  Tiling tiling_;
 };
 
 using Schedules = std::vector<std::unique_ptr<Schedule>>;
 
-// Each family adds the variants of itself that make sense for the job.
+// Each family adds the variants of itself that apply to the job.
 void add_channel_lanes(const Job& job, Schedules& schedules);
 void add_pixel_lanes(const Job& job, Schedules& schedules);
 void add_input_lanes(const Job& job, Schedules& schedules);
@@ -90,11 +123,16 @@ void add_input_lanes_grad(const Job& job, Schedules& schedules);
 void add_packed_grad(const Job& job, Schedules& schedules);
 void add_bands_grad(const Job& job, Schedules& schedules);
 void add_winograd_grad(const Job& job, Schedules& schedules);
+// Sums `in` over its pixels. The job is a pointwise one whose `in` is the output's gradient.
+void add_bias_grad(const Job& job, Schedules& schedules);
+
+// A schedule with its estimate from before it was shared out.
+struct Candidate {
+  std::shared_ptr<Schedule> schedule;
+  double cycles = 0;
+};
 
 // The cheapest schedule of a weight gradient that needs no fallback.
-std::unique_ptr<Schedule> make_exact_grad(const Job& job);
-
-// Sums `in` over its pixels. The job is a pointwise one whose `in` is the output's gradient.
-std::unique_ptr<Schedule> make_bias_grad(const Job& job);
+Candidate exact_weight_grad(const Job& job);
 
 }  // namespace cliffless::conv

@@ -3,12 +3,6 @@
 #include <cstdlib>
 
 namespace cliffless::conv {
-namespace {
-
-// Starting a new piece of memory costs about as much as streaming this many floats.
-constexpr double kPieceFloats = 64;
-
-}  // namespace
 
 Index Tiling::count_over(DimSet dims) const {
   Index tiles = 1;
@@ -61,7 +55,7 @@ double Contiguity::slowdown(const Extents& size) const {
   double piece = innermost_step_;
   for (int i = 0; i < rank_; ++i) {
     piece *= real(size[order_[i]]);
-    if (size[order_[i]] < total_[order_[i]]) return 1 + kPieceFloats / piece;
+    if (size[order_[i]] < total_[order_[i]]) return 1 + blocking::tiles::kPieceFloats / piece;
   }
   return 1;
 }

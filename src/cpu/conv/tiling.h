@@ -5,8 +5,12 @@
 #include <utility>
 
 #include "cpu/conv/correlation.h"
+#include "cpu/cost/blocking.h"
 
 namespace cliffless::conv {
+
+using blocking::tiles::kRowFloats;
+using blocking::tiles::kTaskFloats;
 
 // A set of dimensions, as bits.
 using DimSet = unsigned;
@@ -20,10 +24,6 @@ inline constexpr Index kServerCores = 64;
 constexpr bool fills_a_server(Index tasks) {
   return 4 * tasks >= 3 * round_up(tasks, kServerCores);
 }
-
-// What a tile, and each row of a plane, cost beyond their data, as floats moved.
-inline constexpr double kTaskFloats = 2000;
-inline constexpr double kRowFloats = 12;
 
 // A box cut into equal tiles. `waste` below scores a tile size: lower is better.
 struct Tiling {
@@ -44,8 +44,7 @@ struct Tiling {
       if ((dims >> dim & 1) == 0 || size[dim] <= unit[dim]) continue;
       Extents halved = size;
       halved[dim] = even_piece(total[dim], round_up(ceil_div(size[dim], 2), unit[dim]), unit[dim]);
-      // A near tie goes to the outer dimension, which keeps rows long.
-      if (const double score = waste(halved); score < least * 0.999) {
+      if (const double score = waste(halved); score < least * blocking::tiles::kNearTie) {
         least = score;
         best = halved;
       }
@@ -79,7 +78,8 @@ struct Tiling {
       return wasted;
     };
     for (int attempt = 0; attempt < 2; ++attempt, unit = finest_units()) {
-      while (imbalance(dims, workers, repeats, size) > kBalanced && halve(dims, try_size)) {
+      while (imbalance(dims, workers, repeats, size) > blocking::tiles::kBalanced &&
+             halve(dims, try_size)) {
       }
     }
     size = best;
@@ -94,14 +94,12 @@ struct Tiling {
 
   Extents total;
   Extents size;
-  Extents unit{};              // Sizes are multiples of these, or the total.
-  Extents fine_unit{};         // Where set, what `unit` falls to rather than leave workers idle.
-  bool groups_inner = false;   // Neighbouring tiles differ in group rather than in place.
-  double waste_weight = 0.11;  // The share of the time that is added when a tile's waste doubles.
+  Extents unit{};             // Sizes are multiples of these, or the total.
+  Extents fine_unit{};        // Where set, what `unit` falls to rather than leave workers idle.
+  bool groups_inner = false;  // Neighbouring tiles differ in group rather than in place.
+  double waste_weight = blocking::tiles::kWasteWeight;
 
  private:
-  static constexpr double kBalanced = 1.05;
-
   // The time until the last worker finishes, relative to all finishing together.
   double imbalance(DimSet dims, int workers, Index repeats, const Extents& tile) const;
 };

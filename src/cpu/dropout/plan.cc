@@ -1,18 +1,18 @@
 #include <cmath>
 
 #include "base/call.h"
-#include "cpu/runtime/team.h"
 #include "base/text.h"
 #include "cliffless/dropout.h"
+#include "cpu/cost/model.h"
 #include "cpu/kernels/dropout.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/runtime/team.h"
 
 namespace cliffless {
 namespace {
 
 // Long enough to hide the claiming of a task, and short enough to share out a small layer.
 constexpr Index kTaskElements = 16 * kernels::kDropoutBlock;
-constexpr double kElementCycles = 0.7;
 
 }  // namespace
 
@@ -55,8 +55,8 @@ void DropoutPlan::run(const float* input, float* output, std::uint64_t seed,
       .stream = input != output && 2 * elements * kFloatBytes > machine_.l3_bytes &&
                 reinterpret_cast<std::uintptr_t>(output) % kLineBytes == 0};
   const auto drop = kernels::table(machine_.isa).dropout->drop;
-  const Team team(resources.executor,
-                  useful_workers(real(elements) * kElementCycles, machine_.threads));
+  const cost::Model model(machine_, kernels::table(machine_.isa));
+  const Team team(resources.executor, model.useful_workers(real(elements) * model.rates().memory));
   team.for_each(ceil_div(elements, kTaskElements), [&](Index task) {
     const Range range = piece(task, kTaskElements, elements);
     kernels::Dropout part = whole;

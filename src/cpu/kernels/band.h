@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/arithmetic.h"
+#include "cpu/kernels/epilogue.h"
 
 namespace cliffless::kernels {
 
@@ -42,7 +43,7 @@ struct BandStep {
 };
 
 // For each of `rows` rows r, each pixel p and each output channel,
-//   out[r * out_row + p * out_pixel] = bias + Σ over the group's input channels, the taps of
+//   out[r * out_row + p * out_pixel] = Σ over the group's input channels, the taps of
 //       `planes` and of pixels[p], and t < taps of  in[(r * stride + t) * down.in] * weight
 // where only the input rows in `present` count. Weights lie as [strip][turn][tap][lane], and a
 // ragged last strip moves back to overlap the one before.
@@ -65,8 +66,7 @@ struct Band {
   Index planes = 0;
   BandStep deeper;
 
-  const float* bias = nullptr;
-  bool accumulate = false;  // Adds to `out`. Not for groups with more inputs than outputs.
+  Epilogue epilogue;  // Groups with more inputs than outputs cannot accumulate.
 };
 
 struct BandKernels {

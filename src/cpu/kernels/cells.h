@@ -1,6 +1,6 @@
 #pragma once
 
-// The elementwise part of a recurrent step. These kernels work on whole vectors, so every stretch
+// The elementwise part of a recurrent step. These kernels work on whole vectors, so every run
 // of `units` is followed by room up to the next multiple of kLineFloats.
 
 #include "cpu/kernels/rows.h"

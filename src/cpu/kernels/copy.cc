@@ -4,19 +4,12 @@
 #include <cstdlib>
 
 #include "base/arithmetic.h"
+#include "cpu/cost/blocking.h"
 
 namespace cliffless::kernels {
 namespace {
 
-// A smaller block does not repay a kernel call of its own.
-constexpr Index kSmallBlockFloats = 512;
-
-constexpr double kSetUpCycles = 120;
-constexpr double kCallCycles = 33;
-constexpr double kRowCycles = 2.6;
-constexpr double kElementCycles = 1.4;
-constexpr double kDenseVectorCycles = 3;
-constexpr double kShuffledVectorCycles = 4.5;
+using namespace blocking::staging;
 
 }  // namespace
 
@@ -113,32 +106,10 @@ void StridedCopy::run(const Table& table, const float* from, float* to) const {
   }
 }
 
-double StridedCopy::cycles(const Table& table) const {
-  if (empty_) return 0;
-  const auto vectors = [&](Index count) {
-    Index width = table.lanes;
-    while (width > 4 && width > count) width /= 2;
-    return real(ceil_div(count, width));
-  };
-  const CopyAxis& along = block_.along;
-  const CopyAxis& across = block_.across;
-  const CopyAxis& target = along.to == 1 ? along : across;
-  const CopyAxis& source = along.to == 1 ? across : along;
-  const bool transposes = target.to == 1 && target.from != 1 && source.from == 1;
-  const double longer = real(std::max(along.count, across.count));
-  const double shorter = real(std::min(along.count, across.count));
-  double plane = shorter * (kRowCycles + longer * kElementCycles);
-  if (transposes && target.count >= 4 && source.count >= 4) {
-    plane = vectors(target.count) * real(round_up(source.count, 4)) * kShuffledVectorCycles;
-  } else if (transposes && (target.from == source.count || source.to == target.count)) {
-    plane = vectors(std::max(along.count, across.count)) * shorter * kShuffledVectorCycles;
-  } else if (along.to == 1 && along.count >= 4 && along.from >= 0 && along.from <= 2) {
-    const double each = along.from == 2 ? kShuffledVectorCycles : kDenseVectorCycles;
-    plane = real(across.count) * (kRowCycles + vectors(along.count) * each);
-  }
-  double total = kCallCycles + plane * real(block_.rows.count);
-  for (int i = 0; i < rank_; ++i) total *= real(outer_[i].count);
-  return kSetUpCycles + total;
+double StridedCopy::blocks() const {
+  double blocks = empty_ ? 0 : 1;
+  for (int i = 0; i < rank_; ++i) blocks *= real(outer_[i].count);
+  return blocks;
 }
 
 }  // namespace cliffless::kernels

@@ -18,8 +18,9 @@ class StridedCopy {
 
   void run(const Table& table, const float* from, float* to) const;
 
-  // An estimate for data that is in cache.
-  double cycles(const Table& table) const;
+  // The calls of the kernel that it comes to.
+  const CopyBlock& block() const { return block_; }
+  double blocks() const;
 
  private:
   static constexpr int kMaxAxes = 10;

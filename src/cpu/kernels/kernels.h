@@ -10,6 +10,7 @@
 #include "cliffless/machine.h"
 #include "cliffless/tensor.h"
 #include "cpu/kernels/cells.h"
+#include "cpu/kernels/epilogue.h"
 #include "cpu/kernels/prefetcher.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/winograd.h"
@@ -21,7 +22,7 @@ struct DropoutKernels;
 struct NormKernels;
 struct PoolKernels;
 
-// Where one stretch of a sum starts in each operand.
+// Where one run of a sum's terms starts in each operand.
 struct Run {
   Index a = 0;
   Index b = 0;
@@ -33,7 +34,7 @@ struct Repeats {
   Index a = 0;
   Index b = 0;
   Index c = 0;
-  Index bias = 0;
+  Index channel = 0;
 };
 
 // A product over a list of runs. For each row r and column j,
@@ -60,11 +61,10 @@ struct Contract {
   // in order; otherwise a strip of `b` stays in L1 while all rows pass.
   bool rows_first = false;
 
-  const float* bias = nullptr;       // Adds bias[j],
-  const Index* bias_rows = nullptr;  // or, if this is set, bias[bias_rows[r]].
-  bool lanewise = false;             // `a` is indexed by + j too, instead of being broadcast.
-  bool accumulate = false;           // Adds the finished sum to `c`.
-  bool stream = false;               // Whole aligned lines of `c` bypass the cache.
+  Epilogue epilogue;                    // Column j is its channel j,
+  const Index* row_channels = nullptr;  // or, if this is set, row r is row_channels[r].
+  bool lanewise = false;                // `a` is indexed by + j too, instead of being broadcast.
+  bool stream = false;                  // Whole aligned lines of `c` bypass the cache.
   Prefetcher* prefetcher = nullptr;
 };
 
@@ -86,40 +86,11 @@ constexpr bool joins_last_strip(Index columns, int vectors, Index lanes) {
          (columns - 1) % width < lanes;
 }
 
-inline constexpr int kFilterPixels = 4;
-inline constexpr int kFilterVectors = 2;  // One strip.
-inline constexpr int kMaxFilterTaps = 7;  // With the sums and one input, 16 registers.
-
-// A lanewise product whose rows are pixels in a line, which loads each input once for a whole run.
-// For each of at least kFilterPixels pixels p and each column j of whole strips,
-//   out[p * out_step + j] = bias[j] + Σ over runs, t < taps of
-//       in[run.a + (p * stride + t) * in_step + j] * weights[run.b + t * weight_step + j]
-// with the same bits as Contract gives. `stride` is 1 or 2. A dilated line is `spacing` such
-// lines interleaved; `pixels` counts them all, and the steps are those within one.
-struct Filter {
-  const float* in = nullptr;
-  Index in_step = 0;
-  const float* weights = nullptr;
-  Index weight_step = 0;
-  Index weight_strip = 0;
-  float* out = nullptr;
-  Index out_step = 0;
-  std::span<const Run> runs;
-  Index taps = 0;
-  Index stride = 1;
-  Index pixels = 0;
-  Index spacing = 1;
-  Index strips = 0;
-  const float* bias = nullptr;
-  bool stream = false;
-  Prefetcher* prefetcher = nullptr;
-};
-
 inline constexpr int kMaxChain = 5;
 inline constexpr int kMaxSlideRows = 10;  // With kMaxChain taps and one input, 16 registers.
 
 // A filter down the rows of an image, which loads each input once for a whole chain of taps:
-//   out[r * out_step + j] = bias + Σ over channels c, chains, taps t of the chain
+//   out[r * out_step + j] = Σ over channels c, chains, taps t of the chain
 //       weights[c * weight_channel + chain.a + t * weight_step] *
 //       in[c * in_channel + chain.b + (r + t) * in_step + j]
 // Rows of `in` are read in whole vectors, beyond `columns`.
@@ -136,8 +107,7 @@ struct Slide {
   Index out_step = 0;
   Index rows = 0;
   Index columns = 0;
-  float bias = 0;
-  bool accumulate = false;
+  Epilogue epilogue;  // All outputs are its first channel.
   Prefetcher* prefetcher = nullptr;
 };
 
@@ -156,7 +126,7 @@ struct Dot {
   Index columns = 0;
   std::span<const Run> runs;
   Index length = 0;
-  bool accumulate = false;
+  Epilogue epilogue;  // Column j is its channel j.
 };
 
 inline constexpr int kMaxDotColumns = 8;
@@ -196,7 +166,6 @@ struct Table {
   Index lanes = 0;
   int registers = 0;
   void (*contract)(const Contract&) = nullptr;
-  void (*filter)(const Filter&) = nullptr;
   void (*slide)(const Slide&) = nullptr;
   void (*dot)(const Dot&) = nullptr;
   void (*copy)(const CopyBlock&) = nullptr;

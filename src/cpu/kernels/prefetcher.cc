@@ -4,12 +4,12 @@
 #include <cstdlib>
 
 #include "base/arithmetic.h"
+#include "cpu/cost/blocking.h"
 
 namespace cliffless::kernels {
 namespace {
 
-// Fetching ends a little before the work does, so that the last lines arrive in time.
-constexpr double kPacedShare = 0.85;
+using namespace blocking::staging;
 
 }  // namespace
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "cliffless/tensor.h"
+#include "cpu/kernels/epilogue.h"
 
 namespace cliffless::kernels {
 
@@ -30,7 +30,7 @@ struct WinogradTransform {
   Index point_step = 0;
   Index tile_step = 0;
   Index channels = 0;
-  const float* bias = nullptr;  // Added per channel on the way back to the image.
+  Epilogue epilogue;  // On the way back to the image. It cannot accumulate.
 };
 
 // A set of a tile's pixels: bit kPixelRowBits * i + j stands for element (i, j).

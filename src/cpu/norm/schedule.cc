@@ -3,41 +3,13 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "cpu/runtime/team.h"
 #include "base/text.h"
+#include "cpu/cost/model.h"
 
 namespace cliffless::norm {
 namespace {
 
-// Shorter runs of positions are gathered, so that they fill the lanes and repay a kernel call.
-constexpr Index kShortestRun = 8;
-// A line this long hides the latency of its sums, and the work at its ends.
-constexpr Index kLongLine = 128;
-// The coefficients and sums of this many columns stay in L1.
-constexpr Index kMostColumns = 1024;
-// The ends of a plane cost about as much as a column does over this many lines.
-constexpr Index kColumnsPerPlane = 4;
-// The least data that repays the setting up of a task.
-constexpr Index kTaskFloats = 8192;
-// The processor fetches ahead well in runs this long.
-constexpr Index kLongRunFloats = 4096;
-// Planes a whole sample apart are read slowly, and compete for cache sets. Taking this many
-// neighbours together, or this many floats, gains more than staying in L2 does.
-constexpr Index kPlanesInARow = 16;
-constexpr Index kPlanesInARowFloats = 16384;
-// A tensor that fills no more L2s than this comes quickly from L3 in any order.
-constexpr Index kNearL2s = 16;
-// The least positions of a slab, by column and by line, that repay keeping its sums.
-constexpr Index kSlabLines = 96;
-constexpr Index kSlabLength = 4096;
-// Enough for a large machine. Both bound the sums that are kept.
-constexpr Index kMostSlabs = 64;
-constexpr Index kEnoughJobs = 128;
-
-// For data in L2.
-constexpr double kCyclesPerFloat = 0.25;
-constexpr double kCyclesPerChannel = 12;
-constexpr double kForkCycles = 6000;
+using namespace blocking::norm;
 
 // Whether a sample's channels are planes that follow each other without a gap.
 bool has_dense_planes(const Dims& shape, const Dims& strides) {
@@ -158,17 +130,18 @@ void Schedule::choose_units(const Machine& machine) {
 }
 
 void Schedule::choose_workers(const Machine& machine, NormPass pass) {
+  const cost::Model model(machine, *table);
   const double sweeps = kind == NormKind::kRunning ? 1 : pass == NormPass::kForward ? 2 : 3;
   const double unit_floats = real(unit_channels * spread * positions);
   const double unit_cycles =
-      sweeps * (unit_floats * kCyclesPerFloat + real(unit_channels) * kCyclesPerChannel);
+      sweeps * (model.sweep(unit_floats) + real(unit_channels) * model.rates().micro_tile);
   const double units = real(samples * channel_blocks);
-  workers = useful_workers(units * unit_cycles, machine.threads);
+  workers = model.useful_workers(units * unit_cycles);
 
   const Index pieces = slabs * bands;
   const double alone = real(ceil_div(jobs(), workers)) * units / real(jobs()) * unit_cycles;
-  const double together =
-      units * (real(ceil_div(pieces, workers)) / real(pieces) * unit_cycles + 2 * kForkCycles);
+  const double together = units * (real(ceil_div(pieces, workers)) / real(pieces) * unit_cycles +
+                                   2 * model.rates().fork);
   // Sharing a large unit leaves each worker a part that is likelier to stay in cache.
   const bool is_large = unit_floats * kFloatBytes >= real(workers * machine.l2_bytes);
   splits_units = workers > 1 && (together < alone || (is_large && pieces >= 2 * Index{workers}));

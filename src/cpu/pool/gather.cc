@@ -2,21 +2,14 @@
 
 #include <cstdlib>
 
+#include "cpu/cost/blocking.h"
 #include "cpu/pool/job.h"
 #include "cpu/pool/tile_tables.h"
 
 namespace cliffless::pool {
 namespace {
 
-// These keep a worker's tables well within L2.
-constexpr Index kMostColumns = 2048;
-constexpr Index kMostSourceRows = 2048;
-// A gathered vector costs about as much as this many loaded ones.
-constexpr double kGatherCost = 3;
-// Storing lanes one by one costs about this many loaded vectors.
-constexpr double kScatterCost = 3;
-// Beyond this many windows over an input, scattering across channels costs less than gathering.
-constexpr Index kMostLooks = 100;
+using namespace blocking::pool;
 
 enum class Lanes : std::uint8_t { kPlanes, kColumns, kTaps };
 

@@ -2,14 +2,13 @@
 
 #include <utility>
 
+#include "cpu/cost/model.h"
 #include "cpu/kernels/kernels.h"
 
 namespace cliffless::pool {
 namespace {
 
-constexpr double kTapCycles = 0.5;
-// Enough that a slow worker's share can be taken over.
-constexpr Index kTasksPerWorker = 4;
+using namespace blocking::pool;
 
 Steps steps_of(const Dims& strides) {
   if (strides.size() == 0) return {};
@@ -45,7 +44,8 @@ Job::Job(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
   for (const Axis& axis : axes) {
     taps *= std::max(real(axis.input), real(axis.output) * real(axis.kernel));
   }
-  workers = useful_workers(taps * kTapCycles, machine.threads);
+  const cost::Model model(machine, kernels::table(machine.isa));
+  workers = model.useful_workers(taps * model.rates().load);
   wanted_tasks = workers == 1 ? 1 : workers * kTasksPerWorker;
 }
 

@@ -2,16 +2,18 @@
 
 #include "cpu/pool/job.h"
 
+#include "cpu/cost/blocking.h"
+
 namespace cliffless::pool {
 namespace {
+
+using namespace blocking::pool;
 
 using kernels::PoolLoops;
 using kernels::PoolScatter;
 
 // Fits in L2, and with a window's span in the range of short indices.
 constexpr Index kMostPositions = 1 << 14;
-// In shorter runs, too many lines are shared with a neighbour for streaming to pay.
-constexpr Index kShortestStream = 512;
 
 // Folds outer loops into the innermost for as long as both sets of steps allow.
 void merge_loops(PoolLoops& counts, const PoolLoops& steps, const PoolLoops& other_steps) {

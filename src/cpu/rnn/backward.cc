@@ -32,11 +32,11 @@ struct Shared {
 };
 
 // Where masked steps repeat an output, their gradients belong to the step that made it.
-void fold_gaps(const Schedule& schedule, const Shared& shared, const Crew& crew,
+void fold_gaps(const Schedule& schedule, const Shared& shared, const StepTeam& team,
                const ConstTensor& grad, Rows<float> folded) {
   const RnnProblem& problem = schedule.problem;
   const Index size = problem.state_size();
-  crew.each_part([&](const Multiplier&, Index direction, Index part) {
+  team.each_part([&](const Multiplier&, Index direction, Index part) {
     const Range rows = even_part(part, schedule.parts, shared.timeline.rows());
     schedule.table->move_rows(
         {.from = {grad.data + direction * size, 1, shared.output_offsets + rows.begin},
@@ -44,7 +44,7 @@ void fold_gaps(const Schedule& schedule, const Shared& shared, const Crew& crew,
          .rows = rows.size(),
          .columns = size});
   });
-  crew.each_part([&](const Multiplier&, Index direction, Index part) {
+  team.each_part([&](const Multiplier&, Index direction, Index part) {
     const float* const data = grad.data + direction * size;
     shared.timeline.for_gaps(
         direction, even_part(part, schedule.parts, problem.batch),
@@ -60,10 +60,10 @@ void fold_gaps(const Schedule& schedule, const Shared& shared, const Crew& crew,
   });
 }
 
-void clear_gaps(const Schedule& schedule, const Shared& shared, const Crew& crew,
+void clear_gaps(const Schedule& schedule, const Shared& shared, const StepTeam& team,
                 const Tensor& grad) {
   const RnnProblem& problem = schedule.problem;
-  crew.each_part([&](const Multiplier&, Index direction, Index part) {
+  team.each_part([&](const Multiplier&, Index direction, Index part) {
     const Range samples = even_part(direction * schedule.parts + part,
                                     problem.directions() * schedule.parts, problem.batch);
     shared.timeline.for_gaps(0, samples, shared.latest, [&](Index step, Index sample, Index) {
@@ -109,7 +109,7 @@ Index backward_bytes(const Schedule& schedule) {
     const BackwardLayer counted(schedule, layer, rest);
     bytes = std::max(bytes, rest.bytes());
   }
-  return bytes + schedule.workers * Crew::worker_bytes(schedule);
+  return bytes + schedule.workers * StepTeam::worker_bytes(schedule);
 }
 
 void run_backward(const Schedule& schedule, const BackwardCall& call, const Resources& resources) {
@@ -119,15 +119,15 @@ void run_backward(const Schedule& schedule, const BackwardCall& call, const Reso
   Timeline& timeline = shared.timeline;
   timeline.build(call.inputs, /*keeps_states=*/true);
   if (timeline.rows() == 0) return run_without_rows(schedule, call);
-  Crew crew(schedule, timeline, resources.executor, /*is_backward=*/true);
-  crew.use(arena);
+  StepTeam team(schedule, timeline, resources.executor, /*is_backward=*/true);
+  team.use(arena);
 
   const ConstTensor& top = call.grad_outputs.sequence;
   Rows<const float> grad_output = timeline.locate(top, shared.output_offsets);
   if (timeline.has_gaps() && top.data != nullptr &&
       problem.masked_output == RnnMaskedOutput::kRepeat) {
     const Rows<float> folded = shared.grad_outputs[(problem.layers - 1) % 2];
-    fold_gaps(schedule, shared, crew, top, folded);
+    fold_gaps(schedule, shared, team, top, folded);
     grad_output = folded;
   }
   for (Index index = problem.layers - 1; index >= 0; --index) {
@@ -145,13 +145,13 @@ void run_backward(const Schedule& schedule, const BackwardCall& call, const Reso
     }
     Arena rest = arena;
     BackwardLayer layer(schedule, index, rest);
-    crew.use(rest);
+    team.use(rest);
     layer.bind(call, timeline, sequences);
-    layer.run(call, crew, timeline.chunks());
+    layer.run(call, team, timeline.chunks());
     grad_output = sequences.grad_input;
   }
   if (timeline.has_gaps() && call.gradients.sequence.data != nullptr) {
-    clear_gaps(schedule, shared, crew, call.gradients.sequence);
+    clear_gaps(schedule, shared, team, call.gradients.sequence);
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "cpu/rnn/step_team.h"
 #include "cpu/rnn/passes.h"
 #include "cpu/rnn/pseudo_layer.h"
+#include "cpu/rnn/step_team.h"
 
 namespace cliffless::rnn {
 
@@ -22,11 +22,11 @@ class BackwardLayer {
   BackwardLayer(const Schedule& schedule, Index layer, Arena& arena);
 
   void bind(const BackwardCall& call, const Timeline& timeline, const Sequences& sequences);
-  void run(const BackwardCall& call, const Crew& crew, Index rounds) const;
+  void run(const BackwardCall& call, const StepTeam& team, Index rounds) const;
 
  private:
-  struct Lane {
-    Track track;
+  struct Direction {
+    PseudoLayer weights;
     RnnWeights<float> gradients;
     Rows<const float> gates;
     Rows<const float> previous;
@@ -37,22 +37,22 @@ class BackwardLayer {
     float* grad_bias = nullptr;
   };
 
-  void start(const BackwardCall& call, const Crew& crew) const;
-  void run_round(const BackwardCall& call, const Crew& crew, Index round, Index rounds) const;
-  void finish(const BackwardCall& call, const Crew& crew) const;
-  void carry_back(const Multiplier& multiplier, const Move& move) const;
-  void step(const Multiplier& multiplier, const Move& move) const;
-  void sum_weights(const Multiplier& multiplier, const Lane& lane, Range chunk, Index part,
+  void start(const BackwardCall& call, const StepTeam& team) const;
+  void run_round(const BackwardCall& call, const StepTeam& team, Index round, Index rounds) const;
+  void finish(const BackwardCall& call, const StepTeam& team) const;
+  void carry_back(const Multiplier& multiplier, const CellTile& tile) const;
+  void step(const Multiplier& multiplier, const CellTile& tile) const;
+  void sum_weights(const Multiplier& multiplier, const Direction& state, Range chunk, Index part,
                    bool accumulate) const;
-  void sum_biases(const Lane& lane, Index rows, Index part, bool accumulate) const;
-  void write_biases(const Lane& lane) const;
-  void multiply_input(const Multiplier& multiplier, const Lane& lane, Range chunk,
+  void sum_biases(const Direction& state, Index rows, Index part, bool accumulate) const;
+  void write_biases(const Direction& state) const;
+  void multiply_input(const Multiplier& multiplier, const Direction& state, Range chunk,
                       const Block& block, bool accumulate) const;
 
   const Schedule& schedule_;
   const RnnProblem& problem_;
   Index layer_;
-  std::array<Lane, 2> lanes_;
+  std::array<Direction, 2> directions_;
   Sequences sequences_;
 };
 

@@ -1,6 +1,6 @@
-#include "cpu/rnn/step_team.h"
 #include "cpu/rnn/passes.h"
 #include "cpu/rnn/pseudo_layer.h"
+#include "cpu/rnn/step_team.h"
 
 namespace cliffless::rnn {
 namespace {
@@ -35,12 +35,12 @@ class Layer {
   Layer(const Schedule& schedule, Index layer, bool saves, Arena& arena)
       : schedule_(schedule), problem_(schedule.problem), layer_(layer) {
     for (Index direction = 0; direction < problem_.directions(); ++direction) {
-      Lane& lane = lanes_[direction];
-      lane.track = {schedule, layer, /*is_backward=*/false, arena};
-      lane.bias = arena.take<float>(schedule.gate_pitch);
-      lane.sums = {arena.take<float>(schedule.most_chunk_rows * schedule.gate_pitch),
-                   schedule.gate_pitch};
-      lane.records = arena.take<float>(saves ? 0 : 2 * problem_.batch * schedule.state_pitch);
+      Direction& state = directions_[direction];
+      state.weights = {schedule, layer, /*is_backward=*/false, arena};
+      state.bias = arena.take<float>(schedule.gate_pitch);
+      state.sums = {arena.take<float>(schedule.most_chunk_rows * schedule.gate_pitch),
+                    schedule.gate_pitch};
+      state.records = arena.take<float>(saves ? 0 : 2 * problem_.batch * schedule.state_pitch);
     }
   }
 
@@ -48,45 +48,46 @@ class Layer {
             float* saved) {
     sequences_ = sequences;
     for (Index direction = 0; direction < problem_.directions(); ++direction) {
-      Lane& lane = lanes_[direction];
-      lane.track.bind(inputs, timeline, layer_ * problem_.directions() + direction);
+      Direction& state = directions_[direction];
+      state.weights.bind(inputs, timeline, layer_ * problem_.directions() + direction);
       if (saved != nullptr) {
-        lane.records = saved + schedule_.saved_states(layer_, direction);
-        lane.saved_gates = {saved + schedule_.saved_gates(layer_, direction),
-                            schedule_.saved_gate_pitch};
+        state.records = saved + schedule_.saved_states(layer_, direction);
+        state.saved_gates = {saved + schedule_.saved_gates(layer_, direction),
+                             schedule_.saved_gate_pitch};
       }
       const Timeline::Links& links = timeline.links(direction);
-      lane.previous = {lane.records, schedule_.state_pitch, links.previous};
-      lane.current = {lane.records, schedule_.state_pitch, links.current};
-      lane.last = {lane.records, schedule_.state_pitch, links.last};
+      state.previous = {state.records, schedule_.state_pitch, links.previous};
+      state.current = {state.records, schedule_.state_pitch, links.current};
+      state.last = {state.records, schedule_.state_pitch, links.last};
     }
   }
 
-  void run(const Crew& crew, Index rounds, const RnnInputs& inputs,
+  void run(const StepTeam& team, Index rounds, const RnnInputs& inputs,
            const RnnStates<float>& final) const {
-    crew.each_part([&](const Multiplier&, Index direction, Index part) {
-      const Lane& lane = lanes_[direction];
-      lane.track.pack(part, schedule_.parts, /*with_input=*/true);
-      if (part == 0) merge_biases(inputs.weights[lane.track.index], lane.bias);
-      read_states(schedule_, inputs.initial, lane.track.index, samples_of_part(part),
-                  {lane.records, schedule_.state_pitch});
+    team.each_part([&](const Multiplier&, Index direction, Index part) {
+      const Direction& state = directions_[direction];
+      state.weights.pack(part, schedule_.parts, /*with_input=*/true);
+      if (part == 0) merge_biases(inputs.weights[state.weights.index], state.bias);
+      read_states(schedule_, inputs.initial, state.weights.index, samples_of_part(part),
+                  {state.records, schedule_.state_pitch});
     });
     for (Index round = 0; round < rounds; ++round) {
-      crew.each_part([&](const Multiplier& multiplier, Index direction, Index part) {
-        multiply_input(multiplier, lanes_[direction], crew.rows_of(direction, round), part);
+      team.each_part([&](const Multiplier& multiplier, Index direction, Index part) {
+        multiply_input(multiplier, directions_[direction], team.rows_of(direction, round), part);
       });
-      crew.walk(round,
-                [&](const Multiplier& multiplier, const Move& move) { step(multiplier, move); });
+      team.walk(round, [&](const Multiplier& multiplier, const CellTile& tile) {
+        step(multiplier, tile);
+      });
     }
-    crew.each_part([&](const Multiplier&, Index direction, Index part) {
-      const Lane& lane = lanes_[direction];
-      write_states(schedule_, lane.last, lane.track.index, samples_of_part(part), final);
+    team.each_part([&](const Multiplier&, Index direction, Index part) {
+      const Direction& state = directions_[direction];
+      write_states(schedule_, state.last, state.weights.index, samples_of_part(part), final);
     });
   }
 
  private:
-  struct Lane {
-    Track track;
+  struct Direction {
+    PseudoLayer weights;
     float* bias = nullptr;  // Laid out as a row of gates.
     Rows<float> sums;       // Of the chunk.
     Rows<float> saved_gates;
@@ -115,65 +116,65 @@ class Layer {
     }
   }
 
-  void multiply_input(const Multiplier& multiplier, const Lane& lane, Range chunk,
+  void multiply_input(const Multiplier& multiplier, const Direction& state, Range chunk,
                       Index part) const {
-    const Matrix& matrix = lane.track.input;
+    const Matrix& matrix = state.weights.input;
     const Block block = block_of(part, schedule_.parts, chunk, problem_.hidden, matrix.grain());
     const Index first = block.rows.begin;
     multiplier.spread(matrix, {block.rows.size(), {0, matrix.gates()}, block.columns},
-                      sequences_.input.from(first), lane.track.input_dropout.from(first),
-                      lane.sums.from(first - chunk.begin), lane.bias);
+                      sequences_.input.from(first), state.weights.input_dropout.from(first),
+                      state.sums.from(first - chunk.begin), state.bias);
   }
 
-  void step(const Multiplier& multiplier, const Move& move) const {
-    if (move.rows.empty()) return;
-    const Lane& lane = lanes_[move.direction];
-    const Index first = move.rows.begin;
-    const Index rows = move.rows.size();
-    const Rows<float> sums = lane.sums.from(first - move.chunk.begin);
+  void step(const Multiplier& multiplier, const CellTile& tile) const {
+    if (tile.rows.empty()) return;
+    const Direction& state = directions_[tile.direction];
+    const Index first = tile.rows.begin;
+    const Index rows = tile.rows.size();
+    const Rows<float> sums = state.sums.from(first - tile.chunk.begin);
     const Rows<float> gates =
-        lane.saved_gates.data != nullptr ? lane.saved_gates.from(first) : sums;
+        state.saved_gates.data != nullptr ? state.saved_gates.from(first) : sums;
     const auto advance = [&](Range some, Rows<const float> in, const kernels::CellKernels& cell) {
-      multiplier.spread(lane.track.recurrent, {rows, some, move.units, true, move.is_odd}, in,
-                        lane.track.recurrent_dropout.from(first), sums, lane.bias);
-      const Index unit = move.units.begin;
+      multiplier.spread(state.weights.recurrent, {rows, some, tile.units, true, tile.is_odd}, in,
+                        state.weights.recurrent_dropout.from(first), sums, state.bias);
+      const Index unit = tile.units.begin;
       cell.forward({schedule_.layout, sums.from(0, unit), gates.from(0, unit),
-                    lane.previous.from(first, unit), lane.current.from(first, unit), rows,
-                    move.units.size()});
+                    state.previous.from(first, unit), state.current.from(first, unit), rows,
+                    tile.units.size()});
     };
 
     const bool resets_first = problem_.cell == RnnCell::kGruResetBefore;
-    if (move.phase == 0) {
-      advance({0, resets_first ? 2 : problem_.gates()}, lane.previous.from(first),
+    if (tile.phase == 0) {
+      advance({0, resets_first ? 2 : problem_.gates()}, state.previous.from(first),
               schedule_.cell_kernels());
     } else if (resets_first) {
       advance({2, 3}, gates.from(0, 3 * schedule_.layout.slot), schedule_.table->recurrent.blend);
     } else {
-      multiplier.spread(lane.track.projection, {rows, {0, 1}, move.features, false, move.is_odd},
-                        lane.current.from(first, schedule_.layout.product_at), {},
-                        lane.current.from(first), nullptr);
+      multiplier.spread(state.weights.projection, {rows, {0, 1}, tile.features, false, tile.is_odd},
+                        state.current.from(first, schedule_.layout.product_at), {},
+                        state.current.from(first), nullptr);
     }
 
-    if (move.phase + 1 < schedule_.phases() || sequences_.output.data == nullptr) return;
-    const Index column = move.direction * problem_.state_size() + move.features.begin;
-    schedule_.table->move_rows({lane.current.from(first, move.features.begin),
+    if (tile.phase + 1 < schedule_.phases() || sequences_.output.data == nullptr) return;
+    const Index column = tile.direction * problem_.state_size() + tile.features.begin;
+    schedule_.table->move_rows({state.current.from(first, tile.features.begin),
                                 sequences_.output_factors.from(first, column),
-                                sequences_.output.from(first, column), rows, move.features.size()});
+                                sequences_.output.from(first, column), rows, tile.features.size()});
   }
 
   const Schedule& schedule_;
   const RnnProblem& problem_;
   Index layer_;
-  std::array<Lane, 2> lanes_;
+  std::array<Direction, 2> directions_;
   Sequences sequences_;
 };
 
 // Writes the output's masked steps.
-void fill_gaps(const Schedule& schedule, const Shared& shared, const Crew& crew,
+void fill_gaps(const Schedule& schedule, const Shared& shared, const StepTeam& team,
                const Tensor& output) {
   const RnnProblem& problem = schedule.problem;
   const bool repeats = problem.masked_output == RnnMaskedOutput::kRepeat;
-  crew.each_part([&](const Multiplier&, Index direction, Index part) {
+  team.each_part([&](const Multiplier&, Index direction, Index part) {
     float* const data = output.data + direction * problem.state_size();
     shared.timeline.for_gaps(
         direction, even_part(part, schedule.parts, problem.batch),
@@ -198,7 +199,7 @@ Index forward_bytes(const Schedule& schedule, bool saves) {
     const Layer counted(schedule, layer, saves, rest);
     bytes = std::max(bytes, rest.bytes());
   }
-  return bytes + schedule.workers * Crew::worker_bytes(schedule);
+  return bytes + schedule.workers * StepTeam::worker_bytes(schedule);
 }
 
 void run_forward(const Schedule& schedule, const RnnInputs& inputs,
@@ -210,7 +211,7 @@ void run_forward(const Schedule& schedule, const RnnInputs& inputs,
   Shared shared(schedule, saves, arena);
   Timeline& timeline = shared.timeline;
   timeline.build(inputs, saves);
-  Crew crew(schedule, timeline, resources.executor, /*is_backward=*/false);
+  StepTeam team(schedule, timeline, resources.executor, /*is_backward=*/false);
 
   Rows<const float> input = timeline.locate(inputs.sequence, shared.input_offsets);
   for (Index index = 0; index < problem.layers; ++index) {
@@ -227,13 +228,13 @@ void run_forward(const Schedule& schedule, const RnnInputs& inputs,
     }
     Arena rest = arena;
     Layer layer(schedule, index, saves, rest);
-    crew.use(rest);
+    team.use(rest);
     layer.bind(inputs, timeline, sequences, saved);
-    layer.run(crew, timeline.chunks(), inputs, outputs.final);
+    layer.run(team, timeline.chunks(), inputs, outputs.final);
     input = sequences.output;
   }
   if (timeline.has_gaps() && outputs.sequence.data != nullptr) {
-    fill_gaps(schedule, shared, crew, outputs.sequence);
+    fill_gaps(schedule, shared, team, outputs.sequence);
   }
 }
 

@@ -3,31 +3,13 @@
 #include <array>
 #include <bit>
 
+#include "cpu/cost/blocking.h"
 #include "cpu/kernels/copy.h"
 
 namespace cliffless::rnn {
 namespace {
 
-// A block of packed strips, which stays in L2 while the rows pass a tile at a time.
-constexpr Index kPackedDepth = 512;
-constexpr Index kPackedColumns = 128;
-// An unpacked matrix is read as this many streams, which the hardware can follow.
-constexpr Index kStreams = 8;
-// A block of dot products whose weights stay in L2 while all rows pass.
-constexpr Index kDotColumns = 24;
-constexpr Index kDotDepth = 1024;
-
-// With this few rows and lines this long, memory bounds a product in either form.
-constexpr Index kThinRows = 4;
-constexpr Index kLongLine = 512;
-// Packing a float costs as much as multiplying it by this many rows: in cache, and beyond it.
-constexpr double kCachedPackingRows = 16;
-constexpr double kStreamedPackingRows = 48;
-// What a product loses in place, as a share of its time, and the depth that a dot's final sum
-// costs.
-constexpr double kDenseColumnsLoss = 0.8;
-constexpr double kDenseDepthLoss = 0.15;
-constexpr double kLaneSumDepth = 80;
+using namespace blocking::rnn;
 
 // Calls visit(block) for blocks of `size`, which all start at a multiple of it from the first.
 template <class Visit>
@@ -106,15 +88,16 @@ void Matrix::multiply(std::span<const Term> terms, Product product) const {
   // Short terms share one sum, which saves loading and storing it between them.
   const bool is_short = form_ == Form::kPacked && depth_ * std::ssize(terms) <= kPackedDepth;
   const std::size_t together = is_short ? terms.size() : 1;
+  const kernels::Epilogue whole = product.epilogue;
   for (std::size_t i = 0; i < terms.size(); i += together) {
+    product.epilogue = whole.for_part(static_cast<Index>(i / together),
+                                      static_cast<Index>(terms.size() / together));
     if (form_ == Form::kDenseDepth) {
       multiply_by_dots(terms[i], product, {.a_rows = in_rows.data(), .c_rows = out_rows.data()});
     } else {
       multiply_strips(terms.subspan(i, together), product,
                       {.a_rows = in_rows.data(), .c_rows = out_rows.data()});
     }
-    product.bias = nullptr;
-    product.accumulate = true;
   }
 }
 
@@ -133,18 +116,17 @@ void Matrix::multiply_strips(std::span<const Term> terms, const Product& product
   args.b_strip = is_packed ? width_ * depth_ : 0;
   args.vectors = vectors_;
   const Index block = is_packed ? kPackedColumns : columns_;
-  const Index stretch = is_packed ? kPackedDepth : kStreams;
+  const Index chunk = is_packed ? kPackedDepth : kStreams;
   for_blocks(product.columns, block, product.from_the_end, [&](Range columns) {
     const Index skipped = columns.begin - product.columns.begin;
     const float* const b = is_packed ? packed_ + columns.begin * depth_ : data_ + columns.begin;
     args.c = product.out.data + skipped;
     args.columns = columns.size();
-    for (Index k = 0; k < depth_; k += stretch) {
+    for (Index k = 0; k < depth_; k += chunk) {
       args.a = product.in.data + k;
       args.b = b + k * args.b_step;
-      args.length = std::min(stretch, depth_ - k);
-      args.bias = k == 0 && product.bias != nullptr ? product.bias + skipped : nullptr;
-      args.accumulate = k > 0 || product.accumulate;
+      args.length = std::min(chunk, depth_ - k);
+      args.epilogue = product.epilogue.from(skipped).for_part(k / chunk, ceil_div(depth_, chunk));
       schedule_->table->contract(args);
     }
   });
@@ -152,12 +134,6 @@ void Matrix::multiply_strips(std::span<const Term> terms, const Product& product
 
 void Matrix::multiply_by_dots(Term term, const Product& product, kernels::Dot args) const {
   const kernels::Table& table = *schedule_->table;
-  if (product.bias != nullptr) {
-    table.move_rows({.from = {product.bias, 0},
-                     .to = product.out,
-                     .rows = product.rows,
-                     .columns = product.columns.size()});
-  }
   std::array<Index, kDotColumns> weight_rows;
   std::array<Index, kDotColumns> out_columns;
   for (Index j = 0; j < kDotColumns; ++j) {
@@ -169,15 +145,16 @@ void Matrix::multiply_by_dots(Term term, const Product& product, kernels::Dot ar
   args.rows = product.rows;
   args.b_rows = weight_rows.data();
   args.c_columns = out_columns.data();
-  const Index stretch = shape_.product_rows <= kThinRows ? depth_ : kDotDepth;
+  const Index chunk = shape_.product_rows <= kThinRows ? depth_ : kDotDepth;
   for_blocks(product.columns, kDotColumns, product.from_the_end, [&](Range columns) {
-    args.c = product.out.data + (columns.begin - product.columns.begin);
+    const Index skipped = columns.begin - product.columns.begin;
+    args.c = product.out.data + skipped;
     args.columns = columns.size();
-    for (Index k = 0; k < depth_; k += stretch) {
+    for (Index k = 0; k < depth_; k += chunk) {
       args.a = product.in.data + k;
       args.b = data_ + columns.begin * column_step_ + k;
-      args.length = std::min(stretch, depth_ - k);
-      args.accumulate = k > 0 || product.accumulate || product.bias != nullptr;
+      args.length = std::min(chunk, depth_ - k);
+      args.epilogue = product.epilogue.from(skipped).for_part(k / chunk, ceil_div(depth_, chunk));
       table.dot(args);
     }
   });

@@ -2,28 +2,25 @@
 
 #include <cstdint>
 
-#include "cpu/runtime/arena.h"
 #include "cpu/rnn/schedule.h"
+#include "cpu/runtime/arena.h"
 
 namespace cliffless::rnn {
 
+using blocking::rnn::kProductRows;
 using kernels::Rows;
-
-// The most rows of one product.
-inline constexpr Index kProductRows = 96;
 
 // The width of a packed strip, for products of `rows` rows. It is a power of two.
 int strip_vectors(const kernels::Table& table, Index rows, Index columns);
 
-// out[r][j] = bias[j] + Σ over k of in[r][k] * matrix[k][j], for j in `columns`. These start at a
-// multiple of the matrix's grain, and `out` and `bias` start with the first of them.
+// out[r][j] = Σ over k of in[r][k] * matrix[k][j], for j in `columns`. These start at a
+// multiple of the matrix's grain, and `out` and the epilogue start with the first of them.
 struct Product {
   Rows<const float> in;
   Rows<float> out;
   Index rows = 0;
   Range columns;
-  const float* bias = nullptr;  // Not with `accumulate`.
-  bool accumulate = false;
+  kernels::Epilogue epilogue;
   // Takes the last columns first. After a product the other way round, those are still in cache.
   bool from_the_end = false;
 };

@@ -2,13 +2,12 @@
 
 #include <array>
 
+#include "cpu/cost/blocking.h"
+
 namespace cliffless::rnn {
 namespace {
 
-// An outer sum packs this block of its input in strips, which stay in L2 while the gradient passes.
-constexpr Index kOuterRows = 160;
-constexpr Index kOuterInputs = 256;
-constexpr Index kOuterOutputs = 192;  // In one call of the kernel.
+using namespace blocking::rnn;
 
 Index widest_operand(const RnnProblem& problem) {
   return std::max(problem.input_size,
@@ -52,13 +51,14 @@ void Multiplier::spread(const Matrix& matrix, const GateBlock& block, Rows<const
       const Index at = slot_at(block, gate) + block.columns.begin;
       const bool is_first = !block.is_recurrent || schedule_.recurrent_slot(gate) != gate;
       const Matrix::Term term{gate};
-      matrix.multiply({&term, 1}, {.in = dropout.is_present() ? dropped : in.from(rows.begin),
-                                   .out = gates.from(rows.begin, at),
-                                   .rows = rows.size(),
-                                   .columns = block.columns,
-                                   .bias = is_first && bias != nullptr ? bias + at : nullptr,
-                                   .accumulate = !is_first,
-                                   .from_the_end = block.from_the_end});
+      matrix.multiply({&term, 1},
+                      {.in = dropout.is_present() ? dropped : in.from(rows.begin),
+                       .out = gates.from(rows.begin, at),
+                       .rows = rows.size(),
+                       .columns = block.columns,
+                       .epilogue = {.accumulate = !is_first,
+                                    .bias = is_first && bias != nullptr ? bias + at : nullptr},
+                       .from_the_end = block.from_the_end});
     }
   });
 }
@@ -80,7 +80,7 @@ void Multiplier::collect(const Matrix& matrix, const GateBlock& block, Rows<cons
                        .out = dropout.is_present() ? undropped : target,
                        .rows = rows.size(),
                        .columns = block.columns,
-                       .accumulate = accumulate && !dropout.is_present(),
+                       .epilogue = {.accumulate = accumulate && !dropout.is_present()},
                        .from_the_end = block.from_the_end});
       if (!dropout.is_present()) continue;
       schedule_.table->move_rows(
@@ -157,7 +157,7 @@ void Multiplier::add_outer(const Strips& strips, Rows<const float> grad, Index o
                            .vectors = static_cast<int>(strips.width / schedule_.table->lanes),
                            .b_strip = strips.width * strips.rows,
                            .rows_first = true,
-                           .accumulate = accumulate};
+                           .epilogue = {.accumulate = accumulate}};
     if (!strips.fill_lanes) {
       std::swap(args.a, args.b);
       std::swap(args.a_step, args.b_step);

@@ -6,9 +6,8 @@
 #include "base/call.h"
 #include "base/hidden.h"
 #include "base/text.h"
-#include "cpu/cost/clock.h"
-#include "problem/rnn_checks.h"
 #include "cpu/rnn/passes.h"
+#include "problem/rnn_checks.h"
 
 namespace cliffless {
 
@@ -61,7 +60,7 @@ double RnnPlan::estimated_seconds(RnnPass pass) const {
   // Backward, the steps and the input's gradient are the forward products transposed.
   const rnn::Schedule& schedule = state_->schedule;
   const double weight_grad = pass == RnnPass::kBackward ? schedule.weight_grad_cycles() : 0;
-  return (schedule.forward_cycles() + weight_grad) / kernels::kCyclesPerSecond;
+  return schedule.model().seconds(schedule.forward_cycles() + weight_grad);
 }
 
 std::size_t RnnPlan::saved_floats() const {

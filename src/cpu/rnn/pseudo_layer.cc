@@ -11,7 +11,7 @@ Dropout dropout_of(const ConstTensor& factors, const Timeline& timeline) {
 
 }  // namespace
 
-Track::Track(const Schedule& schedule, Index layer, bool is_backward, Arena& arena) {
+PseudoLayer::PseudoLayer(const Schedule& schedule, Index layer, bool is_backward, Arena& arena) {
   const RnnProblem& problem = schedule.problem;
   input = {schedule,
            {problem.gates(), problem.hidden, problem.input_size_of(layer), is_backward,
@@ -26,28 +26,28 @@ Track::Track(const Schedule& schedule, Index layer, bool is_backward, Arena& are
   }
 }
 
-void Track::bind(const RnnInputs& inputs, const Timeline& timeline, Index track) {
-  index = track;
-  const RnnWeights<const float>& weights = inputs.weights[track];
+void PseudoLayer::bind(const RnnInputs& inputs, const Timeline& timeline, Index pseudo_layer) {
+  index = pseudo_layer;
+  const RnnWeights<const float>& weights = inputs.weights[pseudo_layer];
   input.bind(weights.input);
   recurrent.bind(weights.recurrent);
   if (projection.gates() > 0) projection.bind(weights.projection);
   if (inputs.dropout.empty()) return;
-  input_dropout = dropout_of(inputs.dropout[track].input, timeline);
-  recurrent_dropout = dropout_of(inputs.dropout[track].recurrent, timeline);
+  input_dropout = dropout_of(inputs.dropout[pseudo_layer].input, timeline);
+  recurrent_dropout = dropout_of(inputs.dropout[pseudo_layer].recurrent, timeline);
 }
 
-void Track::pack(Index part, Index parts, bool with_input) const {
+void PseudoLayer::pack(Index part, Index parts, bool with_input) const {
   for (const Matrix* matrix : {&recurrent, &projection, &input}) {
     if (matrix == &input && !with_input) continue;
     matrix->pack(even_part(part, parts, matrix->columns(), matrix->grain()));
   }
 }
 
-void read_states(const Schedule& schedule, const RnnStates<const float>& states, Index track,
+void read_states(const Schedule& schedule, const RnnStates<const float>& states, Index pseudo_layer,
                  Range samples, Rows<float> records) {
   const auto read = [&](const ConstTensor& state, Index at, Index columns) {
-    schedule.table->move_rows({.from = samples_of(state, track).from(samples.begin),
+    schedule.table->move_rows({.from = samples_of(state, pseudo_layer).from(samples.begin),
                                .to = records.from(samples.begin, at),
                                .rows = samples.size(),
                                .columns = columns});
@@ -58,12 +58,12 @@ void read_states(const Schedule& schedule, const RnnStates<const float>& states,
   }
 }
 
-void write_states(const Schedule& schedule, Rows<const float> records, Index track, Range samples,
-                  const RnnStates<float>& states) {
+void write_states(const Schedule& schedule, Rows<const float> records, Index pseudo_layer,
+                  Range samples, const RnnStates<float>& states) {
   const auto write = [&](const Tensor& state, Index at, Index columns) {
     if (state.data == nullptr) return;
     schedule.table->move_rows({.from = records.from(samples.begin, at),
-                               .to = samples_of(state, track).from(samples.begin),
+                               .to = samples_of(state, pseudo_layer).from(samples.begin),
                                .rows = samples.size(),
                                .columns = columns});
   };

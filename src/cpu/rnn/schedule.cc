@@ -4,65 +4,58 @@
 #include <numeric>
 #include <utility>
 
-#include "cpu/runtime/team.h"
 #include "base/text.h"
-#include "cpu/cost/model.h"
 #include "cpu/rnn/matrix.h"
 
 namespace cliffless::rnn {
 namespace {
 
-// The gates of this many rows fit in L2 beside weights that do. Larger weights come from further
-// away once for each chunk, and so need longer ones.
-constexpr Index kCachedChunkRows = 128;
-constexpr Index kStreamedChunkRows = 512;
-
-// Workers that share units meet after each phase of each step, and then read each other's states.
-constexpr double kMeetingCycles = 7000;
-// The activations of one vector of one gate.
-constexpr double kGateCycles = 10;
+using namespace blocking::rnn;
 
 Index gate_columns(const RnnProblem& problem) { return problem.gates() * problem.hidden; }
 
 // The time that one step takes, if each direction is cut like this.
 double step_cycles(const Schedule& schedule, Index sample_groups, Index unit_groups) {
   const RnnProblem& problem = schedule.problem;
+  const cost::Model model = schedule.model();
   const Index tasks =
       ceil_div(problem.directions() * sample_groups * unit_groups, schedule.workers);
   const Index units = ceil_div(ceil_div(problem.hidden, schedule.unit_grain), unit_groups) *
                       std::min(schedule.unit_grain, problem.hidden);
-  const kernels::ProductShape shape{
-      .rows = std::max<Index>(ceil_div(problem.batch, sample_groups), 1),
-      .columns = units,
-      .depth = real(problem.state_size()),
-      .packed = true};
+  const cost::ProductShape shape{.rows = std::max<Index>(ceil_div(problem.batch, sample_groups), 1),
+                                 .columns = units,
+                                 .depth = real(problem.state_size()),
+                                 .packed = true};
   const int vectors = strip_vectors(*schedule.table, problem.batch, problem.hidden);
-  const double compute = real(problem.gates()) *
-                         (kernels::contract_cycles(*schedule.table, shape, vectors) +
-                          kGateCycles * real(shape.rows * ceil_div(units, schedule.table->lanes)));
+  const double compute =
+      real(problem.gates()) *
+      (model.contract(shape, vectors) +
+       model.activation() * real(shape.rows * ceil_div(units, schedule.table->lanes)));
   const double weights = real(problem.gates() * units) * real(problem.state_size());
-  const double memory = kernels::memory_cycles(schedule.machine, weights, weights);
-  return real(tasks) * kernels::overlapped(compute, memory) +
-         (unit_groups > 1 ? kMeetingCycles * schedule.phases() : 0);
+  const double memory = model.memory(weights, weights);
+  // Workers that share units meet after each phase of each step.
+  return real(tasks) * model.overlapped(compute, memory) +
+         (unit_groups > 1 ? model.rates().fork * schedule.phases() : 0);
 }
 
-// The products of all tracks' gates with `depth` terms in all, done a chunk of rows at a time.
+// The products of all pseudo-layers' gates with `depth` terms in all, done a chunk of rows at a
+// time.
 double chunked_cycles(const Schedule& schedule, double depth) {
   const RnnProblem& problem = schedule.problem;
+  const cost::Model model = schedule.model();
   if (schedule.rows == 0) return 0;
   const Index rows = std::min(schedule.rows, std::max(schedule.chunk_rows, problem.batch));
-  const kernels::ProductShape shape{.rows = rows,
-                                    .columns = problem.hidden,
-                                    .depth = depth / real(problem.layers),
-                                    .packed = true};
+  const cost::ProductShape shape{.rows = rows,
+                                 .columns = problem.hidden,
+                                 .depth = depth / real(problem.layers),
+                                 .packed = true};
   const int vectors = strip_vectors(*schedule.table, rows, problem.hidden);
-  const double compute =
-      real(problem.gates()) * kernels::contract_cycles(*schedule.table, shape, vectors);
+  const double compute = real(problem.gates()) * model.contract(shape, vectors);
   const double weights = real(gate_columns(problem)) * shape.depth;
-  const double memory = kernels::memory_cycles(schedule.machine, weights, weights);
+  const double memory = model.memory(weights, weights);
   const double chunks =
       real(problem.layers * problem.directions()) * real(schedule.rows) / real(rows);
-  return chunks * kernels::overlapped(compute, memory) / schedule.workers;
+  return chunks * model.overlapped(compute, memory) / schedule.workers;
 }
 
 double input_features(const RnnProblem& problem) {
@@ -116,10 +109,10 @@ Schedule::Schedule(const RnnProblem& problem, const Machine& machine, const kern
   most_chunk_rows = std::min(rows, chunk_rows + problem.batch);
 
   const double chunks = real(problem.layers * ceil_div(std::max<Index>(rows, 1), chunk_rows));
-  const double chunk_cycles = problem.flops() / chunks / real(4 * table.lanes) +
+  const double chunk_cycles = model().arithmetic(problem.flops() / 2 / chunks) +
                               real(problem.directions() * weights) / real(table.lanes);
-  workers = split == RnnPlanner::Split::kBest ? useful_workers(chunk_cycles, machine.threads)
-                                              : machine.threads;
+  workers =
+      split == RnnPlanner::Split::kBest ? model().useful_workers(chunk_cycles) : machine.threads;
   parts = workers / std::gcd<Index>(workers, problem.directions());
   unit_grain = std::max(
       kLineFloats, table.lanes * strip_vectors(table, problem.batch,
@@ -144,8 +137,8 @@ const kernels::CellKernels& Schedule::cell_kernels() const {
 }
 
 Index Schedule::saved_gates(Index layer, Index direction) const {
-  const Index track = rows * saved_gate_pitch + (problem.batch + rows) * state_pitch;
-  return (layer * problem.directions() + direction) * track + layer * rows * output_pitch;
+  const Index pseudo_layer = rows * saved_gate_pitch + (problem.batch + rows) * state_pitch;
+  return (layer * problem.directions() + direction) * pseudo_layer + layer * rows * output_pitch;
 }
 
 Index Schedule::saved_states(Index layer, Index direction) const {

@@ -4,14 +4,14 @@
 
 #include "base/arithmetic.h"
 #include "cliffless/rnn.h"
-#include "cpu/kernels/kernels.h"
+#include "cpu/cost/model.h"
 #include "cpu/rnn/planner.h"
 
 namespace cliffless::rnn {
 
-// How a problem is laid out and shared. A *row* is one unmasked step of one sample, a *track* one
-// direction of one layer, and a *chunk* a run of steps whose gates stay in cache between the
-// products over many rows and the loop over time.
+// How a problem is laid out and shared. A *row* is one unmasked step of one sample, a
+// *pseudo-layer* one direction of one layer, and a *chunk* a run of steps whose gates stay in cache
+// between the products over many rows and the loop over time.
 struct Schedule {
   Schedule(const RnnProblem& problem, const Machine& machine, const kernels::Table& table,
            RnnPlanner::Split split);
@@ -43,6 +43,7 @@ struct Schedule {
   double forward_cycles() const;
   double weight_grad_cycles() const;
 
+  cost::Model model() const { return {machine, *table}; }
   std::string describe() const;
 
   RnnProblem problem;

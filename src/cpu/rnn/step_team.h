@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cpu/runtime/team.h"
 #include "cpu/rnn/multiplier.h"
 #include "cpu/rnn/timeline.h"
+#include "cpu/runtime/team.h"
 
 namespace cliffless::rnn {
 
@@ -16,7 +16,7 @@ struct Block {
 Block block_of(Index index, Index parts, Range rows, Index columns, Index grain);
 
 // One phase of one step, for one worker.
-struct Move {
+struct CellTile {
   Index direction = 0;
   Range chunk;     // The rows of the chunk.
   Range rows;      // Those of this step,
@@ -30,9 +30,10 @@ struct Move {
 
 // The workers of a call. A pass goes in *rounds*, in each of which every direction takes one chunk.
 // Workers meet only between calls of the executor, so that any executor will do.
-class Crew {
+class StepTeam {
  public:
-  Crew(const Schedule& schedule, const Timeline& timeline, Executor* executor, bool is_backward);
+  StepTeam(const Schedule& schedule, const Timeline& timeline, Executor* executor,
+           bool is_backward);
 
   // What each worker needs, from what is left of `arena`.
   static Index worker_bytes(const Schedule& schedule) { return bytes_of<Multiplier>(schedule); }
@@ -53,18 +54,18 @@ class Crew {
     });
   }
 
-  // Calls work(multiplier, move) for each phase of each step of a round. A backward pass gets one
-  // more move after the last step.
+  // Calls work(multiplier, tile) for each phase of each step of a round. A backward pass gets one
+  // more tile after the last step.
   template <class Work>
   void walk(Index round, const Work& work) const {
     const Index groups = schedule_.sample_groups * schedule_.unit_groups;
     const auto take = [&](Range turns) {
       team_.assign(schedule_.problem.directions() * groups, [&](int worker, Index task) {
         const Multiplier multiplier = multiplier_of(worker);
-        Leg leg = leg_of(task / groups, task % groups, round);
-        for (Index turn = turns.begin; turn < std::min(turns.end, leg.turns); ++turn) {
-          advance(leg, turn);
-          work(multiplier, leg.move);
+        TimeLoop loop = loop_of(task / groups, task % groups, round);
+        for (Index turn = turns.begin; turn < std::min(turns.end, loop.turns); ++turn) {
+          advance(loop, turn);
+          work(multiplier, loop.tile);
         }
       });
     };
@@ -76,8 +77,8 @@ class Crew {
 
  private:
   // One task's way through a chunk.
-  struct Leg {
-    Move move;
+  struct TimeLoop {
+    CellTile tile;
     Range steps;
     Range samples;
     Index turns;
@@ -86,8 +87,8 @@ class Crew {
   bool descends(Index direction) const { return schedule_.is_reversed(direction) != is_backward_; }
   Multiplier multiplier_of(int worker) const;
   Index turns_of(Index direction, Index round) const;
-  Leg leg_of(Index direction, Index group, Index round) const;
-  void advance(Leg& leg, Index turn) const;
+  TimeLoop loop_of(Index direction, Index group, Index round) const;
+  void advance(TimeLoop& loop, Index turn) const;
 
   const Schedule& schedule_;
   const Timeline& timeline_;

@@ -25,8 +25,6 @@ std::uint64_t read_mode() {
 void write_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #endif
 
-// Waking a worker and moving its share of the data between cores costs a few microseconds.
-constexpr double kCyclesWorthAWorker = 12000;
 // A worker that runs at a third of the others' speed still finishes with them.
 constexpr Index kRunsPerWorker = 3;
 
@@ -62,10 +60,6 @@ Team::Team(Executor* executor, int workers) : executor_(executor), workers_(work
   if (workers_ == 1) return;
   if (executor_ == nullptr) executor_ = &ThreadPool::shared();
   workers_ = std::clamp(executor_->threads(), 1, workers_);
-}
-
-int useful_workers(double cycles, int threads) {
-  return static_cast<int>(std::clamp<double>(cycles / kCyclesWorthAWorker, 1, threads));
 }
 
 }  // namespace cliffless

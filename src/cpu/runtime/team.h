@@ -78,9 +78,6 @@ class TaskQueue {
   Range run_;
 };
 
-// How many of `threads` are worth waking for work that takes one core `cycles`.
-int useful_workers(double cycles, int threads);
-
 // The workers of one run. None ever waits for another, so any executor will do.
 class Team {
  public:
@@ -89,8 +86,7 @@ class Team {
 
   int workers() const { return workers_; }
 
-  // The part of the team that is worth waking for work that takes one core `cycles`.
-  Team for_work(double cycles) const { return {executor_, useful_workers(cycles, workers_)}; }
+  Team at_most(int workers) const { return {executor_, std::min(workers, workers_)}; }
 
   // Calls body(worker, queue) on each worker, which claims from the queue until it is empty.
   template <class Body>

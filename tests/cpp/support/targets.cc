@@ -24,7 +24,7 @@ std::vector<Target> targets() {
 
 std::vector<ConvPlan> Target::candidates(const ConvProblem& problem, ConvPass pass,
                                          const ConvStrides& strides) const {
-  return ConvPlanner::candidates(problem, pass, strides, options, table);
+  return ConvPlanner::candidates(problem, pass, strides, options, {table});
 }
 
 ConvPlan Target::chosen(const ConvProblem& problem, ConvPass pass,

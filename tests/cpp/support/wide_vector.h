@@ -114,6 +114,8 @@ HWY_INLINE Vec in_register(Vec value) { return value; }
 HWY_INLINE float sum_lanes(Vec value) {
   return hn::GetLane(hn::SumOfLanes(Half(), value.low + value.high));
 }
+HWY_INLINE Vec splat_sum(Vec value) { return splat(sum_lanes(value)); }
+HWY_INLINE float first_lane(Vec value) { return hn::GetLane(value.low); }
 
 }  // namespace cliffless::kernels::CLIFFLESS_TARGET
 HWY_AFTER_NAMESPACE();

@@ -1,42 +1,25 @@
 // A channels-last correlation with narrow groups, in place, in bands of rows.
 
 #include "cpu/conv/band/walk.h"
+#include "cpu/conv/driver.h"
 
 namespace cliffless::conv {
 namespace {
 
-class Bands final : public Schedule {
+class Bands final : public Forward<Bands> {
  public:
-  explicit Bands(const Job& job)
-      : Schedule(job),
-        walk_(job_, false),
-        tiling_(walk_.tiling()),
-        pack_cycles_(walk_.pack_cycles()) {
-    cycles_ = walk_.cycles(tiling_.size) + pack_cycles_;
-  }
+  // ---- Tiles
 
-  void share(int workers) override {
-    tiling_.share(kOutputSet, workers, 1, [&](const Extents& size) { return walk_.waste(size); });
-  }
-
-  Index tasks() const override { return tiling_.count_over(kOutputSet); }
-  Index shared_bytes() const override {
-    return walk_.floats_for(problem().groups) * kFloatBytes + 2 * kLineBytes;
-  }
-  Index worker_bytes() const override { return bytes_of<Scratch>(*this); }
+  explicit Bands(const Job& job) : Forward(job), walk_(job_, false) { tiling_ = walk_.tiling(); }
   std::string describe() const override { return "direct, bands of rows, input in place"; }
+  double waste(const Extents& size) const override { return walk_.waste(size); }
+  Box channels_of(const Box& box) const { return walk_.channels_of(box); }
 
-  bool run(const Operands& operands, const Team& team, Arena arena) const override {
-    float* const weights = arena.take<float>(walk_.floats_for(problem().groups));
-    pack(operands.other, weights, team.for_work(pack_cycles_));
-    const Index bytes = worker_bytes();
-    team.share(tasks(), [&](int worker, TaskQueue& queue) {
-      Arena own = arena.for_worker(worker, bytes);
-      Scratch scratch(*this, own);
-      for (Index task = 0; queue.claim(task);) run_task(operands, weights, task, scratch);
-    });
-    return true;
-  }
+  // ---- Cost
+
+  double estimate() const override { return walk_.cycles(tiling_.size) + walk_.pack_cycles(); }
+
+  // ---- Run
 
   struct Scratch {
     Scratch(const Bands& self, Arena& arena)
@@ -45,8 +28,10 @@ class Bands final : public Schedule {
     BandWalk::Pixels pixels;
   };
 
- private:
-  void pack(const float* weight, float* packed, const Team& packers) const {
+  Index packed_floats() const override { return walk_.floats_for(problem().groups); }
+
+  bool pack(const float* weight, float* packed, const Team& team, Arena /*arena*/) const override {
+    const Team packers = job_.team_for(team, pack_cycles_);
     const Index parts = std::min<Index>(packers.workers(), tiling_.total[kGroup]);
     packers.for_each(parts, [&](Index part) {
       Box strips;
@@ -55,28 +40,27 @@ class Bands final : public Schedule {
       walk_.pack(weight + groups.begin * problem().weight[kGroup], problem().weight, groups.size(),
                  packed + walk_.floats_for(groups.begin));
     });
+    return true;
   }
 
-  void run_task(const Operands& operands, const float* weights, Index task,
-                Scratch& scratch) const {
-    Box box;
-    tiling_.place(task, kOutputSet, box);
-    box = walk_.channels_of(box);
-    weights += walk_.floats_for(box[kGroup].begin);
-    walk_.for_each_band(box, scratch.pixels, [&](kernels::Band& band, BandWalk::Start start) {
-      const bool has_bias = operands.bias != nullptr && !band.accumulate;
-      band.bias = has_bias ? operands.bias + start.group * problem().out_channels : nullptr;
+  void compute(const Operands& operands, const Tile& tile, Scratch& scratch) const {
+    const float* const weights = operands.packed + walk_.floats_for(tile.box[kGroup].begin);
+    walk_.for_each_band(tile.box, scratch.pixels, [&](kernels::Band& band, BandWalk::Start start) {
+      band.epilogue = operands.epilogue.from(start.group * problem().out_channels)
+                          .for_part(start.chain, start.chains);
       table().band->filter(band, operands.in + start.in, weights + start.weight,
                            operands.result + start.out);
     });
   }
 
+ private:
   BandWalk walk_;
-  Tiling tiling_;
-  double pack_cycles_;
+  double pack_cycles_ = walk_.pack_cycles();
 };
 
 }  // namespace
+
+// ---- Where it applies
 
 void add_bands(const Job& job, Schedules& schedules) {
   if (BandWalk::suits(job)) schedules.push_back(std::make_unique<Bands>(job));

@@ -8,27 +8,50 @@
 namespace cliffless::conv {
 namespace {
 
-// Shorter tiles spend too much on their sums.
-constexpr Index kFewestPixels = 128;
+using namespace blocking::bands;
 
 class BandsGrad final : public WeightGrad<BandsGrad> {
  public:
+  // ---- Tiles
+
   explicit BandsGrad(const Job& job) : WeightGrad(job), walk_(job_, true) {
     tiling_ = walk_.tiling();
-    const double packing = walk_.pack_cycles();
-    choose_slabs({.work = walk_.cycles(tiling_.size), .per_slab = packing}, kFewestPixels,
-                 plain_buffer(problem().groups));
-    lay_out();
-    const double adding = real(problem().weights()) / real(job.lanes());
-    cycles_ = walk_.cycles(tiling_.size) + real(slabs_.count()) * packing +
-              real(tiling_.count_over(kPixelSet)) * 3 * adding +
-              slabs_.cycles(job_, size_of(channels_of(box_of(tiling_.size))), plain_.layout);
+    choose_slabs({.work = walk_.cycles(tiling_.size), .per_slab = walk_.pack_cycles()},
+                 kFewestPixels, plain_buffer(problem().groups));
   }
+
+  bool needs_fallback() const override { return true; }
 
   std::string describe() const override {
     return "direct, bands of rows, input in place" + describe_slabs();
   }
-  bool needs_fallback() const override { return true; }
+
+  double waste(const Extents& size) const override { return walk_.waste(size); }
+  Box channels_of(const Box& box) const { return walk_.channels_of(box); }
+
+  void lay_out() override {
+    const Index most_groups = std::min(walk_.groups_in(tiling_.size[kGroup] + 1), problem().groups);
+    sum_floats_ = walk_.floats_for(most_groups);
+    plain_ = plain_buffer(most_groups);
+  }
+
+  Buffer plain_buffer(Index groups) const {
+    Extents size = weight_extents(problem(), problem().extents());
+    size[kGroup] = groups;
+    return Buffer().add(size, {kIn, kGroup, kOut, kWidth, kHeight, kDepth});
+  }
+
+  // ---- Cost
+
+  double estimate() const override {
+    // Each tile clears its own sums, and adds them to the slab's.
+    const double adding = real(problem().weights()) / real(job_.lanes()) * 2 * rates().store;
+    return walk_.cycles(tiling_.size) + real(slabs_.count()) * walk_.pack_cycles() +
+           real(tiling_.count_over(kPixelSet)) * adding +
+           slabs_.cycles(job_, size_of(channels_of(box_of(tiling_.size))), plain_.layout);
+  }
+
+  // ---- Run
 
   struct Scratch {
     Scratch(const BandsGrad& self, Arena& arena)
@@ -41,15 +64,6 @@ class BandsGrad final : public WeightGrad<BandsGrad> {
     BandWalk::Pixels pixels;
     bool is_finite = true;
   };
-
-  double waste(const Extents& size) const { return walk_.waste(size); }
-  Box channels_of(const Box& box) const { return walk_.channels_of(box); }
-
-  void lay_out() {
-    const Index most_groups = std::min(walk_.groups_in(tiling_.size[kGroup] + 1), problem().groups);
-    sum_floats_ = walk_.floats_for(most_groups);
-    plain_ = plain_buffer(most_groups);
-  }
 
   void begin(const Box& box, Scratch& scratch) const {
     std::fill_n(scratch.sums, walk_.floats_for(box[kGroup].size()), 0.0F);
@@ -76,18 +90,14 @@ class BandsGrad final : public WeightGrad<BandsGrad> {
   }
 
  private:
-  Buffer plain_buffer(Index groups) const {
-    Extents size = weight_extents(problem(), problem().extents());
-    size[kGroup] = groups;
-    return Buffer().add(size, {kIn, kGroup, kOut, kWidth, kHeight, kDepth});
-  }
-
   BandWalk walk_;
   Index sum_floats_ = 0;
   Buffer plain_;
 };
 
 }  // namespace
+
+// ---- Where it applies
 
 void add_bands_grad(const Job& job, Schedules& schedules) {
   if (BandWalk::suits(job)) schedules.push_back(std::make_unique<BandsGrad>(job));

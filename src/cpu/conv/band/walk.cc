@@ -1,39 +1,19 @@
 #include "cpu/conv/band/walk.h"
 
-#include "cpu/cost/model.h"
-
 namespace cliffless::conv {
 namespace {
 
+using namespace blocking::bands;
+
 using kernels::kBandRows;
 
-// Of L2, for the inputs between two uses of one.
-constexpr double kLiveShare = 1.5;
-// Of L2, for the weights of a tile, which each pixel goes through.
-constexpr double kWeightShare = 0.5;
-// With this many taps in a plane, keeping a strip's window in L1 beats address order.
-constexpr Index kWideWindowTaps = 16;
 // This bounds the list of a row's pixels, and the length of a gradient's sums.
 constexpr Index kMostPixels = 4096;
-// A tile that is cut for the cache stays this many halos wide.
-constexpr Index kLeastHalos = 4;
 // This bounds the weights of one strip, and the length of an output's sum.
 constexpr Index kMostTerms = 4096;
-// What a band and a tile cost beyond their data, as floats moved.
-constexpr double kBandFloats = 300;
-constexpr double kTileFloats = 1000;
-constexpr double kBandCycles = 150;
-
-// From one tap of a phase to the next, in inputs.
-Index tap_spacing(const Axis& axis) { return axis.up == 1 ? axis.dilation : axis.tap_shift; }
 
 // From one row of a band to the next, in taps.
 Index row_stride(const Axis& axis) { return axis.up == 1 ? axis.tap_period : 1; }
-
-// Where the first tap of an output's phase reads.
-Index origin_of(const Axis& axis, const Phase& phase, Index output) {
-  return output / axis.up * axis.stride + axis.origin(phase.first_tap);
-}
 
 // Whether a phase has more taps than one call of a kernel takes.
 bool is_chained(const Axis& axis) {
@@ -124,24 +104,23 @@ double BandWalk::cycles(const Extents& strips) const {
                        real(classes * ceil_div(ceil_div(height.out, classes), kBandRows));
   const double chains = real(ceil_div(height.taps, height.up * kernels::kMaxBandTaps));
   const double taps = std::max(real(height.taps) / real(height.up) / chains, 1.0);
-  const double strip = kernels::band_cycles(
-      {.turns = group_.turns(),
-       .columns = problem_.phase_taps() * problem_.useful_share() / taps / chains,
-       .taps = taps,
-       .stride = row_stride(height),
-       .is_grad = is_grad_,
-       .is_crowded = is_crowded(),
-       .is_stream = !by_strip_});
+  const double strip =
+      job_.model.band({.turns = group_.turns(),
+                       .columns = problem_.phase_taps() * problem_.useful_share() / taps / chains,
+                       .taps = taps,
+                       .stride = row_stride(height),
+                       .is_grad = is_grad_,
+                       .is_crowded = is_crowded(),
+                       .is_stream = !by_strip_});
   const Index width = problem_.axes[kWidth].out;
-  const double compute =
-      bands * chains *
-      (real(width * ceil_div(problem_.groups, strip_groups_)) * strip +
-       real(ceil_div(width, size[kWidth]) * (problem_.groups / size[kGroup])) * kBandCycles);
+  const double compute = bands * chains *
+                         (real(width * ceil_div(problem_.groups, strip_groups_)) * strip +
+                          real(ceil_div(width, size[kWidth]) * (problem_.groups / size[kGroup])) *
+                              job_.model.rates().block);
   const double tiles = problem_.out_floats() / output_floats(size);
   const double floats =
       tiles * input_.traffic_for(size) + problem_.out_floats() * out_contiguity_.slowdown(size);
-  return kernels::overlapped(compute,
-                             kernels::memory_cycles(job_.machine, floats, job_.working_floats()));
+  return job_.model.overlapped(compute, job_.memory_cycles(floats));
 }
 
 Box BandWalk::channels_of(Box strips) const {
@@ -189,21 +168,21 @@ double BandWalk::pack_cycles() const {
   double cycles = 0;
   for_each_copy(
       problem_.weight, problem_.groups, true,
-      [&](const kernels::StridedCopy& copy, Index, Index) { cycles += copy.cycles(*job_.table); });
+      [&](const kernels::StridedCopy& copy, Index, Index) { cycles += job_.model.copy(copy); });
   return cycles;
 }
 
 void BandWalk::pack(const float* from, const Layout& plain, Index groups, float* to) const {
   for_each_copy(plain, groups, true,
                 [&](const kernels::StridedCopy& copy, Index plain_at, Index packed_at) {
-                  copy.run(*job_.table, from + plain_at, to + packed_at);
+                  copy.run(job_.table(), from + plain_at, to + packed_at);
                 });
 }
 
 void BandWalk::unpack(const float* from, const Layout& plain, Index groups, float* to) const {
   for_each_copy(plain, groups, false,
                 [&](const kernels::StridedCopy& copy, Index plain_at, Index packed_at) {
-                  copy.run(*job_.table, from + packed_at, to + plain_at);
+                  copy.run(job_.table(), from + packed_at, to + plain_at);
                 });
 }
 
@@ -230,16 +209,16 @@ bool BandWalk::is_crowded() const {
 
 kernels::BandStep BandWalk::step_of(int dim) const {
   const Axis& axis = problem_.axes[dim];
-  return {tap_spacing(axis) * problem_.in[dim], axis.tap_step() * turn_.layout[dim]};
+  return {axis.tap_spacing() * problem_.in[dim], axis.tap_step() * turn_.layout[dim]};
 }
 
 kernels::BandTaps BandWalk::taps_of(int dim, Index output) const {
   const Axis& axis = problem_.axes[dim];
   const Phase phase = axis.phase(output % axis.up);
-  const Index origin = origin_of(axis, phase, output);
-  const Range taps = Range{0, phase.taps}.within(inside(origin, tap_spacing(axis), axis.in));
+  const Index origin = axis.origin_of(phase, output);
+  const Range taps = Range{0, phase.taps}.within(inside(origin, axis.tap_spacing(), axis.in));
   if (taps.empty()) return {};
-  return {taps.size(), (origin + taps.begin * tap_spacing(axis)) * problem_.in[dim],
+  return {taps.size(), (origin + taps.begin * axis.tap_spacing()) * problem_.in[dim],
           (phase.first_tap + taps.begin * axis.tap_step()) * turn_.layout[dim]};
 }
 
@@ -274,11 +253,11 @@ BandWalk::Start BandWalk::start_plane(const Box& box, Index sample, Index plane,
 BandWalk::Start BandWalk::start_rows(Range rows, const Phase& phase, Start start,
                                      kernels::Band& band) const {
   const Axis& axis = problem_.axes[kHeight];
-  const Index origin = origin_of(axis, phase, rows.begin);
+  const Index origin = axis.origin_of(phase, rows.begin);
   band.rows = std::min<Index>(ceil_div(rows.size(), row_spacing_), kBandRows);
   band.taps = std::max<Index>(phase.taps, 1);
   band.present = Range{0, (band.rows - 1) * band.stride + phase.taps}.within(
-      inside(origin, tap_spacing(axis), axis.in));
+      inside(origin, axis.tap_spacing(), axis.in));
   if (phase.taps == 0 || band.present.empty()) {
     band.present = {};
   } else {

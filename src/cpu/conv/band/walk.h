@@ -21,6 +21,8 @@ class BandWalk {
     Index weight = 0;
     Index out = 0;
     Index group = 0;
+    Index chain = 0;  // Of the calls that add to the same outputs.
+    Index chains = 1;
   };
 
   static bool suits(const Job& job);
@@ -72,7 +74,6 @@ class BandWalk {
     const Axis& height = problem_.axes[kHeight];
     const Phase phase = height.phase(rows.begin % height.up);
     const Index chains = ceil_div(phase.taps, kernels::kMaxBandTaps);
-    band.accumulate = false;
     if (chains <= 1) {
       return for_each_pass(groups, band, start_rows(rows, phase, plane, band), visit);
     }
@@ -80,10 +81,11 @@ class BandWalk {
     for_each_pass(groups, band, plane, [&](kernels::Band&, const Start& strip) {
       for (Index chain = 0; chain < chains; ++chain) {
         const Range taps = even_part(chain, chains, phase.taps);
-        const Start start = start_rows(
+        Start start = start_rows(
             rows, {phase.first_tap + taps.begin * height.tap_step(), taps.size()}, strip, band);
-        band.accumulate = chain > 0;
-        if (chain == 0 || !band.present.empty()) visit(band, start);
+        start.chain = chain;
+        start.chains = chains;
+        if (chain == 0 || chain + 1 == chains || !band.present.empty()) visit(band, start);
       }
     });
   }

@@ -9,7 +9,7 @@ namespace cliffless::conv {
 // each. A chain's taps are `tap_period` apart, so they read the same row of inputs at a shift.
 template <class Visit>
 void for_each_chain(const Axis& axis, const Phase& phase, int longest, const Visit& visit) {
-  const Index classes = axis.up == 1 ? axis.tap_period : 1;
+  const Index classes = axis.tap_classes();
   for (Index c = 0; c < std::min(classes, phase.taps); ++c) {
     const kernels::EvenBlocks chains(ceil_div(phase.taps - c, classes), longest);
     Index tap = phase.first_tap + c;

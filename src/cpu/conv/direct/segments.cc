@@ -3,22 +3,22 @@
 namespace cliffless::conv {
 namespace {
 
-// Appends the stretches of the phase that starts at output `first`.
-Stretch* add_phase(const Axis& axis, Range outputs, Index first, bool zero_padding, Stretch* next) {
+// Appends the segments of the phase that starts at output `first`.
+Segment* add_phase(const Axis& axis, Range outputs, Index first, bool zero_padding, Segment* next) {
   const Phase phase = axis.phase(first % axis.up);
   const Index count = ceil_div(outputs.end - first, axis.up);
-  const Stretch whole{first - outputs.begin, first / axis.up - outputs.begin / axis.up, count,
+  const Segment whole{first - outputs.begin, first / axis.up - outputs.begin / axis.up, count,
                       phase};
   if (zero_padding || phase.taps == 0) {
     *next = whole;
     return next + 1;
   }
-  const Index origin = first / axis.up * axis.stride + axis.origin(phase.first_tap);
-  const Index spacing = axis.up == 1 ? axis.dilation : axis.tap_shift;
+  const Index origin = axis.origin_of(phase, first);
+  const Index spacing = axis.tap_spacing();
   for (Index i = 0; i < count;) {
     const Range reached = inside(origin + i * axis.stride, spacing, axis.in);
     const Range taps = Range{0, phase.taps}.within(reached);
-    // The stretch ends when an earlier tap enters the input or its last tap leaves it.
+    // The segment ends when an earlier tap enters the input or its last tap leaves it.
     Index end = count;
     if (reached.begin > 0) {
       const Index entering = std::min(reached.begin, phase.taps) - 1;
@@ -54,12 +54,12 @@ Index PixelRows::list(const Correlation& problem, const Block& block, const Inpu
   return rows;
 }
 
-void Stretches::find(const Correlation& problem, const Box& box, bool zero_padding) {
+void Segments::find(const Correlation& problem, const Box& box, bool zero_padding) {
   batch_ = {.count = box[kBatch].size(), .taps = {0, 1}};
   for (int dim = kDepth; dim < kPixelDims; ++dim) {
     const Axis& axis = problem.axes[dim];
     const Range outputs = box[dim];
-    Stretch* next = storage_[dim];
+    Segment* next = storage_[dim];
     const Index phases_end = std::min(outputs.end, outputs.begin + axis.up);
     for (Index first = outputs.begin; first < phases_end; ++first) {
       next = add_phase(axis, outputs, first, zero_padding, next);
@@ -68,21 +68,21 @@ void Stretches::find(const Correlation& problem, const Box& box, bool zero_paddi
   }
 }
 
-double Stretches::typical_blocks(const Correlation& problem, const Extents& size,
-                                 bool zero_padding) {
+double Segments::typical_blocks(const Correlation& problem, const Extents& size,
+                                bool zero_padding) {
   double blocks = 1;
   for (int dim = kDepth; dim < kPixelDims; ++dim) {
     const Axis& axis = problem.axes[dim];
-    double stretches = real(std::min(axis.up, size[dim]));
+    double segments = real(std::min(axis.up, size[dim]));
     if (!zero_padding && axis.is_padded()) {
       const Index before = std::max<Index>(-axis.origin(0), 0);
       const Index after =
           (axis.grid() - 1) * axis.stride + axis.origin(axis.taps - 1) + 1 - axis.in;
       const Index step = std::max(axis.stride, axis.tap_shift);
       const Index borders = ceil_div(before, step) + ceil_div(std::max<Index>(after, 0), step);
-      stretches *= 1 + real(std::min(borders, 2 * axis.taps)) / real(ceil_div(axis.out, size[dim]));
+      segments *= 1 + real(std::min(borders, 2 * axis.taps)) / real(ceil_div(axis.out, size[dim]));
     }
-    blocks *= std::min(stretches, real(size[dim]));
+    blocks *= std::min(segments, real(size[dim]));
   }
   return blocks;
 }

@@ -1,25 +1,25 @@
 #pragma once
 
-// Padding shortens the tap list: an axis falls into stretches of outputs that use the same taps.
+// Padding shortens the tap list: an axis falls into segments of outputs that use the same taps.
 
 #include <span>
 
-#include "cpu/runtime/arena.h"
 #include "cpu/conv/staging/input_stage.h"
 #include "cpu/kernels/run_list.h"
+#include "cpu/runtime/arena.h"
 
 namespace cliffless::conv {
 
 // `count` outputs of one phase, `up` apart.
-struct Stretch {
+struct Segment {
   Index output = 0;  // The first one, from the start of the tile.
   Index grid = 0;    // Its grid position, likewise.
   Index count = 0;
   Phase taps;
 };
 
-// The pixels that one stretch per axis spans, indexed by Dim.
-using Block = std::array<Stretch, kPixelDims>;
+// The pixels that one segment per axis spans, indexed by Dim.
+using Block = std::array<Segment, kPixelDims>;
 
 // Adds a loop over the taps of a phase. run_of(tap) says where one starts in both operands.
 template <class RunOf>
@@ -31,14 +31,14 @@ void repeat_taps(kernels::RunList& runs, const Axis& axis, const Phase& taps, co
 inline constexpr Index kMostSumTerms = 8192;
 
 // Cuts the taps of a sum over `channels` into pieces of at most kMostSumTerms terms, and calls
-// visit(piece) for each.
+// visit(piece, its epilogue) for each.
 template <class Visit>
 void for_each_tap_piece(const Job& job, const std::array<Phase, kPixelDims>& taps, Index channels,
-                        const Visit& visit) {
+                        const kernels::Epilogue& epilogue, const Visit& visit) {
   const Correlation& problem = job.problem;
   const Index most = job.most_terms(kMostSumTerms);
   if (channels * taps[kDepth].taps * taps[kHeight].taps * taps[kWidth].taps <= most) {
-    return visit(taps);
+    return visit(taps, epilogue);
   }
   Tiling pieces({1, taps[kDepth].taps, taps[kHeight].taps, taps[kWidth].taps, 1, 1, 1});
   for (Index dim = kWidth, terms = channels; dim >= kDepth; terms *= pieces.size[dim--]) {
@@ -52,7 +52,7 @@ void for_each_tap_piece(const Job& job, const std::array<Phase, kPixelDims>& tap
       piece[dim] = {taps[dim].first_tap + box[dim].begin * problem.axes[dim].tap_step(),
                     box[dim].size()};
     }
-    visit(piece);
+    visit(piece, epilogue.for_part(index, pieces.count_over(kPixelSet)));
   }
 }
 
@@ -70,24 +70,24 @@ struct PixelRows {
   Index* out;
 };
 
-// The stretches of a tile along its three spatial axes.
-class Stretches {
+// The segments of a tile along its three spatial axes.
+class Segments {
  public:
-  Stretches(const Extents& largest_tile, Arena& arena) {
+  Segments(const Extents& largest_tile, Arena& arena) {
     for (int dim = kDepth; dim < kPixelDims; ++dim) {
-      storage_[dim] = arena.take<Stretch>(largest_tile[dim]);
+      storage_[dim] = arena.take<Segment>(largest_tile[dim]);
     }
   }
 
-  // With `zero_padding`, no tap is dropped and each phase is one stretch.
+  // With `zero_padding`, no tap is dropped and each phase is one segment.
   void find(const Correlation& problem, const Box& box, bool zero_padding);
 
   // Calls visit(block) for each block of the tile.
   template <class Visit>
   void for_each_block(const Visit& visit) const {
-    for (const Stretch& depth : found_[kDepth]) {
-      for (const Stretch& height : found_[kHeight]) {
-        for (const Stretch& width : found_[kWidth]) {
+    for (const Segment& depth : found_[kDepth]) {
+      for (const Segment& height : found_[kHeight]) {
+        for (const Segment& width : found_[kWidth]) {
           visit(Block{batch_, depth, height, width});
         }
       }
@@ -98,9 +98,9 @@ class Stretches {
   static double typical_blocks(const Correlation& problem, const Extents& size, bool zero_padding);
 
  private:
-  Stretch batch_;
-  std::array<Stretch*, kPixelDims> storage_{};
-  std::array<std::span<const Stretch>, kPixelDims> found_;
+  Segment batch_;
+  std::array<Segment*, kPixelDims> storage_{};
+  std::array<std::span<const Segment>, kPixelDims> found_;
 };
 
 }  // namespace cliffless::conv

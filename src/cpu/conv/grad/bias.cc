@@ -4,21 +4,19 @@
 
 #include "base/text.h"
 #include "cpu/conv/grad/weight_grad.h"
-#include "cpu/cost/model.h"
 
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileFloats = 16384;
-constexpr double kStartFloats = 500;  // What a tile costs beyond its data, as floats moved.
-constexpr Index kFewestPixels = 256;
+using namespace blocking::bias_grad;
+
 // Rows added one after another. More would cost accuracy, and outrun the prefetcher.
 constexpr Index kSumRows = 32;
-// Shorter rows of pixels are better summed with the channels in the lanes.
-constexpr Index kShortRow = 16;
 
 class BiasGrad final : public WeightGrad<BiasGrad> {
  public:
+  // ---- Tiles
+
   explicit BiasGrad(const Job& job)
       : WeightGrad(job),
         contiguity_(job.problem.in, kInTensorSet, tiling_.total),
@@ -26,19 +24,38 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
                            problem().in_channels >= job.lanes() / 2),
         is_staged_(problem().in[channels_in_lanes_ ? kIn : kWidth] != 1) {
     tiling_.unit[kIn] = channels_in_lanes_ ? kLineFloats : 1;
-    tiling_.shrink(
-        kInTensorSet, [](const Extents& size) { return floats_of(size) <= kTileFloats; },
-        [&](const Extents& size) { return waste(size); });
-    const double floats = problem().in_floats();
-    cycles_ = kernels::overlapped(floats / real(job.lanes()) * (is_staged_ ? 4 : 1),
-                                  kernels::memory_cycles(job.machine, floats, floats));
-    choose_slabs({.work = cycles_}, kFewestPixels, Buffer().add(tiling_.total, {kIn}));
+    shrink(kInTensorSet, [](const Extents& size) { return floats_of(size) <= kTileFloats; });
+    choose_slabs({.work = estimate()}, kFewestPixels, Buffer().add(tiling_.total, {kIn}));
   }
 
   std::string describe() const override {
     return text("direct, ", channels_in_lanes_ ? "channels" : "pixels", " in lanes, gradient ",
                 is_staged_ ? "staged" : "in place", describe_slabs());
   }
+
+  double waste(const Extents& size) const override {
+    return contiguity_.slowdown(size) + (kStartFloats + 16 * real(size[kIn])) / floats_of(size);
+  }
+
+  void lay_out() override {
+    const Extents& size = tiling_.size;
+    tile_ = !is_staged_ ? Buffer{problem().in}
+            : channels_in_lanes_
+                ? channels_last_buffer(size, kIn, kGroup)
+                : Buffer().add(size, {kWidth, kHeight, kDepth, kBatch}).spread().add(size, {kIn});
+  }
+
+  static double floats_of(const Extents& size) { return real(pixels_of(size)) * real(size[kIn]); }
+
+  // ---- Cost
+
+  double estimate() const override {
+    const double floats = problem().in_floats();
+    const double vector = 2 * rates().load + (is_staged_ ? rates().copy_vector : 0);
+    return model().overlapped(floats / real(job_.lanes()) * vector, model().memory(floats, floats));
+  }
+
+  // ---- Run
 
   struct Scratch {
     Scratch(const BiasGrad& self, Arena& arena)
@@ -48,18 +65,6 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
     float* tile;
     float* sums;  // Three rows: of the slab, of the tile, and of the latest few pixels.
   };
-
-  double waste(const Extents& size) const {
-    return contiguity_.slowdown(size) + (kStartFloats + 16 * real(size[kIn])) / floats_of(size);
-  }
-
-  void lay_out() {
-    const Extents& size = tiling_.size;
-    tile_ = !is_staged_ ? Buffer{problem().in}
-            : channels_in_lanes_
-                ? channels_last_buffer(size, kIn, kGroup)
-                : Buffer().add(size, {kWidth, kHeight, kDepth, kBatch}).spread().add(size, {kIn});
-  }
 
   void begin(const Box& /*box*/, Scratch& scratch) const { clear(scratch.sums); }
 
@@ -91,9 +96,6 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
     return {{scratch.sums, layout}};
   }
 
- private:
-  static double floats_of(const Extents& size) { return real(pixels_of(size)) * real(size[kIn]); }
-
   void clear(float* sums) const {
     std::memset(sums, 0, static_cast<std::size_t>(tiling_.size[kIn] * kFloatBytes));
   }
@@ -121,6 +123,7 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
     }
   }
 
+ private:
   Contiguity contiguity_;
   bool channels_in_lanes_;
   bool is_staged_;
@@ -129,6 +132,10 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
 
 }  // namespace
 
-std::unique_ptr<Schedule> make_bias_grad(const Job& job) { return std::make_unique<BiasGrad>(job); }
+// ---- Where it applies
+
+void add_bias_grad(const Job& job, Schedules& schedules) {
+  schedules.push_back(std::make_unique<BiasGrad>(job));
+}
 
 }  // namespace cliffless::conv

@@ -8,62 +8,45 @@
 #include "cpu/conv/direct/lane_axes.h"
 #include "cpu/conv/direct/segments.h"
 #include "cpu/conv/grad/weight_grad.h"
-#include "cpu/cost/model.h"
+#include "cpu/conv/staging/output_stage.h"
 #include "cpu/kernels/run_list.h"
 
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileShare = 0.55;  // Of L2, for a tile's input, gradient and sums.
-constexpr double kBlockCycles = 160;
-constexpr Index kNarrowGradLines = 8;  // Cache lines in one pixel.
-// What starting a row costs a lanewise sum, in pixels.
-constexpr double kRowPixels = 16;
-// Shorter sums spend too much on loading and storing their results.
-constexpr Index kFewestPixels = 64;
-// With this many rows a tap fills tiles on its own, and can have its own range of pixels.
-constexpr Index kRowsOfOneTap = 12;
-// A copy that spreads aliased pixels out pays when each is used by this many rows.
-constexpr Index kRowsWorthACopy = 48;
-// The hardware does not fetch ahead down a column of pixels this far apart, so memory takes longer.
-constexpr Index kFarPixelFloats = 512;
-constexpr double kFarPixelShare = 1.2;
-constexpr Index kAliasedStrideFloats = 256;  // A column then falls on four sets of L1.
+using namespace blocking::channel_lanes_grad;
+
+bool stages_grad(const Correlation& problem, Dim column) {
+  return (problem.out[column] != 1 && problem.extents()[column] > 1) ||
+         (is_aliased(problem.out[kWidth]) &&
+          problem.in_channels * problem.taps() >= kRowsWorthACopy);
+}
 
 class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
  public:
+  // ---- Tiles
+
   ChannelLanesGrad(const Job& job, LaneAxes axes, StageOptions options)
       : WeightGrad(job),
         axes_(axes),
         input_(job_, options),
-        grad_contiguity_(job.problem.out, kOutputSet, tiling_.total),
+        grad_(job_, stages_grad(job.problem, axes.column)),
         by_tap_(!input_.is_padded() && problem().is_padded() &&
                 problem().in_channels >= kRowsOfOneTap) {
     const Index columns = tiling_.total[axes.column];
     const Index rows = problem().in_channels * problem().taps();
-    stages_grad_ = (problem().out[axes.column] != 1 && columns > 1) ||
-                   (is_aliased(problem().out[kWidth]) && rows >= kRowsWorthACopy);
-    vectors_ = kernels::best_vectors(
-        table(), {.rows = rows, .columns = columns, .depth = 128, .lanewise = axes.lanewise},
+    vectors_ = model().best_vectors(
+        {.rows = rows, .columns = columns, .depth = 128, .lanewise = axes.lanewise},
         kernels::kMaxLanewiseVectors);
     tiling_.unit[axes.column] = vectors_ * job.lanes();
     tiling_.unit[kIn] = kLineFloats;
     tiling_.fine_unit[axes.column] = job.lanes();
     tiling_.fine_unit[kIn] = ceil_div(kernels::kMaxContractRows, problem().taps());
     tiling_.groups_inner = true;
-    const auto wasted = [&](const Extents& size) { return waste(size); };
-    tiling_.shrink(
-        kPixelSet | kWeightSet,
-        [&](const Extents& size) { return footprint(size) <= kTileShare * job.l2_floats(); },
-        wasted);
-    const double products = problem().out_floats() * real(rows) / real(2 * job.lanes());
-    choose_slabs({.work = products + problem().in_floats() / 2}, kFewestPixels,
-                 sums_buffer(tiling_.total));
+    shrink(kPixelSet | kWeightSet,
+           [&](const Extents& size) { return footprint(size) <= kTileShare * job.l2_floats(); });
+    choose_slabs({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
     input_.choose_classes(tiling_.size);
-    if (input_.is_copied() && input_.floats_for(tiling_.size) > kMaxStagedFloats / 2) {
-      cycles_ = HUGE_VAL;
-      return;
-    }
     // A narrow gradient streams from L2 in order, and the input then passes only once.
     const auto l1_lines = static_cast<Index>(job.l1_floats()) / kLineFloats;
     const Index grad_lines = ceil_div(tiling_.size[kGroup] * tiling_.size[kOut], kLineFloats);
@@ -73,92 +56,30 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
     for (Index dim = kWidth, pixels = 1; dim >= kBatch; pixels *= sum_size_[dim--]) {
       sum_size_[dim] = even_piece(tiling_.size[dim], job.most_terms(most) / pixels);
     }
-    lay_out();
-    cycles_ = estimate();
+  }
+
+  bool fits() const override {
+    return !input_.is_copied() || input_.floats_for(tiling_.size) <= kMaxStagedFloats / 2;
   }
 
   std::string describe() const override {
     return text("direct, ", axes_.describe(), ", ", input_.describe(),
-                stages_grad_ ? ", gradient staged" : "", describe_slabs());
+                grad_.is_copied() ? ", gradient staged" : "", describe_slabs());
   }
 
-  struct Scratch {
-    Scratch(const ChannelLanesGrad& self, Arena& arena)
-        : input{arena.take<float>(self.input_.floats())},
-          grad(arena.take<float>(self.stages_grad_ ? self.grad_.floats : 0)),
-          sums(arena.take<float>(self.sums_.floats)),
-          a_rows(arena.take<Index>(self.tiling_.size[kIn] * self.problem().taps())),
-          c_rows(arena.take<Index>(self.tiling_.size[kIn] * self.problem().taps())),
-          runs(arena.take<kernels::Run>(pixels_of(self.sum_size_))),
-          stretches(self.sum_size_, arena) {}
-
-    InputStage::Memory input;
-    float* grad;
-    float* sums;
-    Index* a_rows;
-    Index* c_rows;
-    kernels::Run* runs;
-    Stretches stretches;
-  };
-
   // Floats moved per product of a gradient and an input channel.
-  double waste(const Extents& size) const {
-    return (input_.traffic_for(size) + output_floats(size) * grad_contiguity_.slowdown(size) +
-            weight_floats(problem(), size) + kTaskFloats) /
+  double waste(const Extents& size) const override {
+    return (input_.traffic_for(size) + grad_.traffic_for(size) + weight_floats(problem(), size) +
+            kTaskFloats) /
            (output_floats(size) * real(size[kIn])) *
            (1 + (axes_.lanewise ? kRowPixels / real(size[kWidth]) : 0));
   }
 
-  void lay_out() {
+  void lay_out() override {
     input_.lay_out(tiling_.size);
-    grad_ = stages_grad_ ? channels_last_buffer(tiling_.size, axes_.column, axes_.outer)
-                         : Buffer{problem().out};
+    grad_.lay_out(channels_last_buffer(tiling_.size, axes_.column, axes_.outer));
     sums_ = sums_buffer(tiling_.size, true);
   }
-
-  void begin(const Box& /*box*/, Scratch& scratch) const {
-    std::memset(scratch.sums, 0, static_cast<std::size_t>(sums_.floats * kFloatBytes));
-  }
-
-  void add(const Operands& operands, const Box& box, Scratch& scratch) const {
-    const float* const in = input_.load(operands.in, box, scratch.input);
-    const float* grad = operands.other + problem().out.offset(box);
-    if (stages_grad_) {
-      stage_grad(size_of(box)).run(table(), grad, scratch.grad);
-      grad = scratch.grad;
-    }
-    Tiling sums(size_of(box));
-    for (int dim = 0; dim < kPixelDims; ++dim) {
-      sums.size[dim] = std::min(sum_size_[dim], sums.total[dim]);
-    }
-    for (Index index = 0; index < sums.count_over(kPixelSet); ++index) {
-      Box local;
-      sums.place(index, kPixelSet, local);
-      Sum sum{.box = box, .in = in, .grad = grad};
-      for (int dim = 0; dim < kPixelDims; ++dim) {
-        sum.box[dim] = {box[dim].begin + local[dim].begin, box[dim].begin + local[dim].end};
-        sum.in += local[dim].begin * input_.step(dim);
-        sum.grad += local[dim].begin * grad_.layout[dim];
-      }
-      if (by_tap_) {
-        add_by_tap(sum, scratch);
-      } else {
-        scratch.stretches.find(problem(), sum.box, input_.is_padded());
-        scratch.stretches.for_each_block(
-            [&](const Block& block) { add_block(sum, block, scratch); });
-      }
-    }
-  }
-
-  Sums end(const Box& /*box*/, Scratch& scratch) const { return {{scratch.sums, sums_.layout}}; }
-
- private:
-  // The pixels of one sum, and where the first of them is.
-  struct Sum {
-    Box box;
-    const float* in;
-    const float* grad;
-  };
 
   double footprint(const Extents& size) const {
     return input_.floats_for(size) + output_floats(size) + weight_floats(problem(), size);
@@ -177,43 +98,99 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
     return buffer.add(extents, {kWidth, kHeight, kDepth, axes_.outer});
   }
 
-  double estimate() const {
+  // ---- Cost
+
+  double estimate() const override {
     const Extents& size = tiling_.size;
     const double tiles = tiles_of(size);
     const double useful = input_.is_padded() ? 1 : problem().useful_share();
     const double blocks = by_tap_
                               ? real(problem().taps())
-                              : Stretches::typical_blocks(problem(), sum_size_, input_.is_padded());
+                              : Segments::typical_blocks(problem(), sum_size_, input_.is_padded());
     const double depth = real(pixels_of(sum_size_)) * useful / (by_tap_ ? 1 : blocks);
-    const kernels::ProductShape shape{.rows = size[kIn] * (by_tap_ ? 1 : problem().taps()),
-                                      .columns = size[axes_.column],
-                                      .depth = depth,
-                                      .runs = std::max(depth / real(sum_size_[kWidth]), 1.0),
-                                      .lanewise = axes_.lanewise};
+    const cost::ProductShape shape{.rows = size[kIn] * (by_tap_ ? 1 : problem().taps()),
+                                   .columns = size[axes_.column],
+                                   .depth = depth,
+                                   .runs = std::max(depth / real(sum_size_[kWidth]), 1.0),
+                                   .lanewise = axes_.lanewise};
     double compute = tiles * real(pixels_of(size)) / real(pixels_of(sum_size_)) * blocks *
-                     (kBlockCycles + real(shape.rows) +
-                      real(size[axes_.outer]) * kernels::contract_cycles(table(), shape, vectors_));
-    const auto memory = [&](double floats) {
-      return kernels::memory_cycles(job_.machine, tiles * floats, job_.working_floats());
-    };
-    const double reading = memory(input_.traffic_for(size));
-    const double grad_reading = memory(output_floats(size) * grad_contiguity_.slowdown(size));
-    kernels::Traffic traffic;
-    traffic.add(reading, tiles * input_.copy_cycles());
-    traffic.add(grad_reading, stages_grad_ ? tiles * stage_grad(size).cycles(table()) : 0);
+                     (rates().block + real(shape.rows) +
+                      real(size[axes_.outer]) * model().contract(shape, vectors_));
     // A long stride aliases narrow pixels too, and a copy keeps it.
     if ((!input_.is_copied() && is_aliased(problem().in[kWidth])) ||
         (problem().axes[kWidth].stride > 1 && input_.step(kWidth) % kAliasedStrideFloats == 0)) {
-      compute *= kAliasedSlowdown;
+      compute *= rates().aliased_pixels;
     }
+    const cost::Traffic input = input_.traffic(size, tiles);
+    double waiting = 0;
     if (!input_.is_copied() && input_.step(kWidth) > kLineFloats) {
       const bool is_far = !axes_.lanewise && input_.step(kWidth) >= kFarPixelFloats;
-      traffic.add(reading * (is_far ? kFarPixelShare : kStridedShare), 0);
+      waiting = input.memory_cycles * (is_far ? rates().memory_far : rates().memory_strided);
     }
-    // The sums start as zeros.
     const double clearing = real(slabs_.count() * problem().weights()) / real(job_.lanes());
-    return traffic.with(compute) + clearing + slabs_.cycles(job_, size, sums_.layout);
+    return model().with_traffic(compute, {input, {waiting}, grad_.loads(size, tiles)}) +
+           clearing * rates().store + slabs_.cycles(job_, size, sums_.layout);
   }
+
+  // ---- Run
+
+  struct Scratch {
+    Scratch(const ChannelLanesGrad& self, Arena& arena)
+        : input{arena.take<float>(self.input_.floats())},
+          grad(arena.take<float>(self.grad_.floats())),
+          sums(arena.take<float>(self.sums_.floats)),
+          a_rows(arena.take<Index>(self.tiling_.size[kIn] * self.problem().taps())),
+          c_rows(arena.take<Index>(self.tiling_.size[kIn] * self.problem().taps())),
+          runs(arena.take<kernels::Run>(pixels_of(self.sum_size_))),
+          segments(self.sum_size_, arena) {}
+
+    InputStage::Memory input;
+    float* grad;
+    float* sums;
+    Index* a_rows;
+    Index* c_rows;
+    kernels::Run* runs;
+    Segments segments;
+  };
+
+  // The pixels of one sum, and where the first of them is.
+  struct Sum {
+    Box box;
+    const float* in;
+    const float* grad;
+  };
+
+  void begin(const Box& /*box*/, Scratch& scratch) const {
+    std::memset(scratch.sums, 0, static_cast<std::size_t>(sums_.floats * kFloatBytes));
+  }
+
+  void add(const Operands& operands, const Box& box, Scratch& scratch) const {
+    const float* const in = input_.load(operands.in, box, scratch.input);
+    const float* const grad = grad_.load(operands.other, box, scratch.grad);
+    Tiling sums(size_of(box));
+    for (int dim = 0; dim < kPixelDims; ++dim) {
+      sums.size[dim] = std::min(sum_size_[dim], sums.total[dim]);
+    }
+    for (Index index = 0; index < sums.count_over(kPixelSet); ++index) {
+      Box local;
+      sums.place(index, kPixelSet, local);
+      Sum sum{.box = box, .in = in, .grad = grad};
+      for (int dim = 0; dim < kPixelDims; ++dim) {
+        sum.box[dim] = {box[dim].begin + local[dim].begin, box[dim].begin + local[dim].end};
+        sum.in += local[dim].begin * input_.step(dim);
+        sum.grad += local[dim].begin * grad_.step(dim);
+      }
+      if (by_tap_) {
+        add_by_tap(sum, scratch);
+      } else {
+        scratch.segments.find(problem(), sum.box, input_.is_padded());
+        scratch.segments.for_each_block(
+            [&](const Block& block) { add_block(sum, block, scratch); });
+      }
+    }
+  }
+
+  Sums end(const Box& /*box*/, Scratch& scratch) const { return {{scratch.sums, sums_.layout}}; }
 
   // Each tap sums over all the pixels at which it reads the input.
   void add_by_tap(const Sum& sum, Scratch& scratch) const {
@@ -263,38 +240,39 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
                            .rows = list_rows(block, sum.box[kIn].size(), scratch),
                            .columns = sum.box[axes_.column].size(),
                            .vectors = vectors_,
-                           .repeats = {sum.box[outer].size(), input_.step(outer),
-                                       grad_.layout[outer], sums_.layout[outer]},
+                           .repeats = {sum.box[outer].size(), input_.step(outer), grad_.step(outer),
+                                       sums_.layout[outer]},
                            .rows_first = rows_first_,
-                           .lanewise = axes_.lanewise,
-                           .accumulate = true};
+                           .epilogue = {.accumulate = true},
+                           .lanewise = axes_.lanewise};
     if (args.rows == 0) return;
     kernels::Run start;
     for (int dim = kDepth; dim < kPixelDims; ++dim) {
       start.a += block[dim].grid * input_.step(dim);
-      start.b += block[dim].grid * grad_.layout[dim];
+      start.b += block[dim].grid * grad_.step(dim);
     }
     kernels::RunList runs(scratch.runs, {}, start);
     for (int dim = kWidth; dim >= kBatch; --dim) {
-      runs.repeat({block[dim].count, input_.step(dim), grad_.layout[dim]});
+      runs.repeat({block[dim].count, input_.step(dim), grad_.step(dim)});
     }
     runs.apply_to(args);
     table().contract(args);
   }
 
+ private:
   LaneAxes axes_;
   InputStage input_;
-  Contiguity grad_contiguity_;
+  OutputStage grad_;
   bool by_tap_;
-  bool stages_grad_ = false;
   int vectors_ = 1;
   bool rows_first_ = false;
   Extents sum_size_{};  // The part of a tile's pixels that one call of the kernel sums over.
-
   Buffer sums_;
 };
 
 }  // namespace
+
+// ---- Where it applies
 
 void add_channel_lanes_grad(const Job& job, Schedules& schedules) {
   for_each_lane_choice(job, [&](LaneAxes axes, StageOptions options) {

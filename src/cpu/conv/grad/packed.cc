@@ -3,32 +3,21 @@
 
 #include "base/text.h"
 #include "cpu/conv/grad/weight_grad.h"
-#include "cpu/cost/model.h"
 
 namespace cliffless::conv {
 namespace {
 
-constexpr Index kPanel = 24;  // Whole tiles of 3, 4, 6 or 8 rows.
-// Panels are copied together, in pieces of several cache lines, while they hold this many pixels.
-constexpr Index kPanelPixels = 768;
-constexpr Index kMostPanels = 12;
-constexpr Index kMostPixels = 160;
-constexpr Index kFewestPixels = 64;
-// With no more columns than this, copies weigh more than sums, and short tiles make them quicker.
-constexpr Index kFewColumns = 128;
-constexpr double kStripShare = 0.22;  // Of L2, for the strips that pass under each tile of rows.
-constexpr double kMostSums = 1 << 18;
-// Measured against the contract kernel on operands in place.
-constexpr double kPackedShare = 0.92;
-constexpr double kFewColumnsShare = 0.87;
+using namespace blocking::packed_grad;
 
 class PackedGrad final : public WeightGrad<PackedGrad> {
  public:
+  // ---- Tiles
+
   // `columns` is the channel dimension that fills the lanes.
   PackedGrad(const Job& job, Dim columns)
       : WeightGrad(job), columns_(columns), rows_(columns == kIn ? kOut : kIn), in_(problem().in) {
     for (int dim = 0; dim < kPixelDims; ++dim) in_.step[dim] *= problem().axes[dim].stride;
-    vectors_ = kernels::best_vectors(table(), product(tiling_.total), 4);
+    vectors_ = model().best_vectors(product(tiling_.total), 4);
     width_ = vectors_ * job.lanes();
     tiling_.size[kGroup] = 1;
     tiling_.unit[columns_] = width_;
@@ -44,17 +33,74 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     tiling_.size[rows_] = even_piece(
         tiling_.total[rows_], static_cast<Index>(kMostSums) / tiling_.size[columns_], kPanel);
     const double products = problem().out_floats() * real(problem().in_channels);
-    choose_slabs({.work = products / real(2 * job.lanes())}, kFewestPixels,
-                 sums_buffer(tiling_.total));
+    choose_slabs({.work = model().arithmetic(products)}, kFewestPixels, sums_buffer(tiling_.total));
     sums_in_place_ = slabs_.count() == 1 && problem().weight[columns_] == 1;
-    lay_out();
-    cycles_ = estimate();
   }
 
   std::string describe() const override {
     return text("direct, ", columns_ == kIn ? "input" : "output",
                 " channels in lanes, input and gradient packed", describe_slabs());
   }
+
+  // Floats moved per product of a gradient and an input channel.
+  double waste(const Extents& size) const override {
+    const double pixels = real(pixels_of(size));
+    const double sums = real(size[kIn] * size[kOut]);
+    return (pixels * real(size[kIn] + size[kOut] + 4 * kLineFloats) + sums + kTaskFloats) /
+           (pixels * sums);
+  }
+
+  void lay_out() override {
+    sums_ = sums_in_place_ ? Buffer{problem().weight} : sums_buffer(tiling_.size);
+  }
+
+  bool has_few_columns() const { return tiling_.total[columns_] <= kFewColumns; }
+  const Layout& layout_of(Dim channels) const { return channels == kIn ? in_ : problem().out; }
+
+  // From one strip or panel to the next.
+  Index block_step(Index width) const { return odd_lines(width * pixels_of(tiling_.size)); }
+
+  void fit_pixels(Index most) {
+    for (Index dim = kWidth; dim >= kBatch; most /= tiling_.size[dim--]) {
+      tiling_.size[dim] = even_piece(tiling_.total[dim], most);
+    }
+  }
+
+  Buffer sums_buffer(const Extents& size) const {
+    return Buffer().add(size, {columns_}).spread().add(size, {rows_, kGroup});
+  }
+
+  // ---- Cost
+
+  double estimate() const override {
+    const Extents& size = tiling_.size;
+    const double tiles = tiles_of(size);
+    double reading = 0;
+    double copying = 0;
+    for (const auto& [dim, width] : {std::pair{rows_, kPanel}, std::pair{columns_, width_}}) {
+      // A group is a short piece of each pixel, and has too little arithmetic to hide that.
+      const Contiguity contiguity(layout_of(dim), kPixelSet | 1U << kGroup | 1U << dim,
+                                  tiling_.total);
+      const double floats = tiles * real(pixels_of(size) * size[dim]) *
+                            (problem().groups > 1 ? contiguity.slowdown(size) : 1);
+      reading += job_.memory_cycles(floats);
+      copying +=
+          tiles * model().copy(block_copy(dim, size, width, ceil_div(size[dim], width), width));
+    }
+    const double compute = tiles * model().contract(product(size), vectors_) * rates().packed;
+    // The operands are fetched ahead, behind the arithmetic and not the copies.
+    return model().overlapped(compute, reading) + copying +
+           (sums_in_place_ ? 0 : slabs_.cycles(job_, size, sums_.layout));
+  }
+
+  cost::ProductShape product(const Extents& size) const {
+    return {.rows = size[rows_],
+            .columns = size[columns_],
+            .depth = real(std::min(pixels_of(size), kMostPixels)),
+            .packed = true};
+  }
+
+  // ---- Run
 
   struct Scratch {
     Scratch(const PackedGrad& self, Arena& arena)
@@ -77,23 +123,13 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     Box next;
   };
 
-  // Floats moved per product of a gradient and an input channel.
-  static double waste(const Extents& size) {
-    const double pixels = real(pixels_of(size));
-    const double sums = real(size[kIn] * size[kOut]);
-    return (pixels * real(size[kIn] + size[kOut] + 4 * kLineFloats) + sums + kTaskFloats) /
-           (pixels * sums);
-  }
-
-  void lay_out() { sums_ = sums_in_place_ ? Buffer{problem().weight} : sums_buffer(tiling_.size); }
-
   static void begin(const Box& /*box*/, Scratch& scratch) { scratch.has_sums = false; }
 
   void add(const Operands& operands, const Box& box, Scratch& scratch) const {
     const auto start_of = [&](Dim dim, const Box& tile) {
       return (dim == kIn ? operands.in : operands.other) + layout_of(dim).offset(tile);
     };
-    pack(columns_, size_of(box), width_, start_of(columns_, box), scratch.strips);
+    pack_blocks(columns_, size_of(box), width_, start_of(columns_, box), scratch.strips);
     const kernels::Run run;
     kernels::Contract args{
         .a = scratch.panels,
@@ -109,7 +145,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
         .vectors = vectors_,
         .b_strip = block_step(width_),
         .rows_first = true,
-        .accumulate = std::exchange(scratch.has_sums, true)};
+        .epilogue = {.accumulate = std::exchange(scratch.has_sums, true)}};
     const Index count = ceil_div(box[rows_].size(), kPanel * panels_);
     const auto panels_of = [&](Box tile, Index index) {
       const Range some = piece(index, kPanel * panels_, tile[rows_].size());
@@ -127,7 +163,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     for (Index index = 0; index < count; ++index) {
       const Box panels = panels_of(box, index);
       args.rows = panels[rows_].size();
-      pack(rows_, size_of(panels), kPanel, start_of(rows_, panels), scratch.panels);
+      pack_blocks(rows_, size_of(panels), kPanel, start_of(rows_, panels), scratch.panels);
       prefetcher.clear();
       if (index + 1 < count) {
         fetch(rows_, panels_of(box, index + 1));
@@ -144,30 +180,6 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
 
   Sums end(const Box& /*box*/, Scratch& scratch) const {
     return {{sums_in_place_ ? nullptr : scratch.sums, sums_.layout}};
-  }
-
- private:
-  bool has_few_columns() const { return tiling_.total[columns_] <= kFewColumns; }
-  const Layout& layout_of(Dim channels) const { return channels == kIn ? in_ : problem().out; }
-
-  // From one strip or panel to the next.
-  Index block_step(Index width) const { return odd_lines(width * pixels_of(tiling_.size)); }
-
-  void fit_pixels(Index most) {
-    for (Index dim = kWidth; dim >= kBatch; most /= tiling_.size[dim--]) {
-      tiling_.size[dim] = even_piece(tiling_.total[dim], most);
-    }
-  }
-
-  kernels::ProductShape product(const Extents& size) const {
-    return {.rows = size[rows_],
-            .columns = size[columns_],
-            .depth = real(std::min(pixels_of(size), kMostPixels)),
-            .packed = true};
-  }
-
-  Buffer sums_buffer(const Extents& size) const {
-    return Buffer().add(size, {columns_}).spread().add(size, {rows_, kGroup});
   }
 
   // Copies `blocks` of `channels` each to [block][pixel][width].
@@ -187,7 +199,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
              pixels(kBatch)}};
   }
 
-  void pack(Dim dim, const Extents& size, Index width, const float* from, float* to) const {
+  void pack_blocks(Dim dim, const Extents& size, Index width, const float* from, float* to) const {
     const Index whole = size[dim] / width;
     if (whole > 0) block_copy(dim, size, width, whole, width).run(table(), from, to);
     if (whole * width == size[dim]) return;
@@ -195,27 +207,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
         .run(table(), from + whole * width * layout_of(dim)[dim], to + whole * block_step(width));
   }
 
-  double estimate() const {
-    const Extents& size = tiling_.size;
-    const double tiles = tiles_of(size);
-    kernels::Traffic traffic;
-    for (const auto& [dim, width] : {std::pair{rows_, kPanel}, std::pair{columns_, width_}}) {
-      // A group is a short piece of each pixel, and has too little arithmetic to hide that.
-      const Contiguity contiguity(layout_of(dim), kPixelSet | 1U << kGroup | 1U << dim,
-                                  tiling_.total);
-      const double floats = tiles * real(pixels_of(size) * size[dim]) *
-                            (problem().groups > 1 ? contiguity.slowdown(size) : 1);
-      const double reading = kernels::memory_cycles(job_.machine, floats, job_.working_floats());
-      const double copying =
-          tiles * block_copy(dim, size, width, ceil_div(size[dim], width), width).cycles(table());
-      traffic.add(0, copying);
-      traffic.add(reading, 0);  // It is fetched ahead.
-    }
-    const double compute = tiles * kernels::contract_cycles(table(), product(size), vectors_);
-    return traffic.with((has_few_columns() ? kFewColumnsShare : kPackedShare) * compute) +
-           (sums_in_place_ ? 0 : slabs_.cycles(job_, size, sums_.layout));
-  }
-
+ private:
   Dim columns_;
   Dim rows_;
   Layout in_;  // From one output pixel's input to the next.
@@ -227,6 +219,8 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
 };
 
 }  // namespace
+
+// ---- Where it applies
 
 void add_packed_grad(const Job& job, Schedules& schedules) {
   const Correlation& problem = job.problem;

@@ -7,53 +7,39 @@
 
 #include "base/text.h"
 #include "cpu/conv/direct/chains.h"
-#include "cpu/conv/staging/input_stage.h"
 #include "cpu/conv/grad/weight_grad.h"
-#include "cpu/cost/model.h"
+#include "cpu/conv/staging/input_stage.h"
+#include "cpu/conv/staging/output_stage.h"
 #include "cpu/kernels/run_list.h"
 
 namespace cliffless::conv {
 namespace {
 
-constexpr double kTileShare = 0.75;  // Of L2, for a tile's input, gradient and sums.
-// Each sum ends by adding up its lanes, which costs as much as this many pixels.
-constexpr double kLaneSumPixels = 64;
-constexpr Index kFewestPixels = 512;
-// The planes of one tile of the kernel, which should stay in L1 while others pass.
-constexpr double kPlanesInL1 = 6;
+using namespace blocking::pixel_lanes_grad;
 
 class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
  public:
+  // ---- Tiles
+
   PixelLanesGrad(const Job& job, bool in_place)
       : WeightGrad(job),
         input_(job_, in_place ? StageOptions{} : StageOptions{Arrangement::kPlanes, true}),
-        grad_contiguity_(job.problem.out, kOutputSet, tiling_.total) {
+        grad_(job_, !in_place) {
     const int rows = kernels::dot_rows(table().registers);
     tiling_.unit[kWidth] = kLineFloats;
     tiling_.unit[kOut] = rows;
     tiling_.fine_unit[kOut] = 1;
     tiling_.groups_inner = std::abs(problem().in[kGroup]) < std::abs(problem().in[kWidth]);
-    const auto wasted = [&](const Extents& size) { return waste(size); };
     if (problem().out_channels > rows) {
-      tiling_.shrink(
-          kPixelSet,
-          [&](const Extents& size) {
-            return real(pixels_of(size)) * kPlanesInL1 <= job.l1_floats();
-          },
-          wasted);
+      shrink(kPixelSet, [&](const Extents& size) {
+        return real(pixels_of(size)) * kPlanesInL1 <= job.l1_floats();
+      });
     }
-    tiling_.shrink(
-        kPixelSet | kWeightSet,
-        [&](const Extents& size) { return footprint(size) <= kTileShare * job.l2_floats(); },
-        wasted);
-    const double products = problem().out_floats() * real(problem().in_channels * problem().taps());
-    choose_slabs({.work = products / real(2 * job.lanes()) + problem().in_floats() / 2},
-                 kFewestPixels, sums_buffer(tiling_.total));
+    shrink(kPixelSet | kWeightSet,
+           [&](const Extents& size) { return footprint(size) <= kTileShare * job.l2_floats(); });
+    choose_slabs({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
     input_.choose_classes(tiling_.size);
-    if (footprint(tiling_.size) > kMaxStagedFloats / 2) {
-      cycles_ = HUGE_VAL;
-      return;
-    }
+    if (!fits()) return;
     if (!in_place && !input_.is_unfolded(kWidth)) {
       longest_chain_ = static_cast<int>(std::max<Index>(rows / problem().out_channels, 1));
     }
@@ -61,20 +47,88 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
     flattens_ =
         !in_place &&
         input_.step(kHeight) < round_up(row_length(longest_chain_), job.lanes()) + job.lanes() / 2;
-    cycles_ = estimate();
   }
+
+  bool fits() const override { return footprint(tiling_.size) <= kMaxStagedFloats / 2; }
+
+  // Lanes between rows multiply zeros of the gradient by whatever input lies there.
+  bool needs_fallback() const override { return input_.is_copied(); }
 
   std::string describe() const override {
     return text("direct, pixels in lanes, ", input_.describe(), describe_slabs());
   }
 
-  // Lanes between rows multiply zeros of the gradient by whatever input lies there.
-  bool needs_fallback() const override { return input_.is_copied(); }
+  // Floats moved per product of a gradient and an input channel.
+  double waste(const Extents& size) const override {
+    const double moved = input_.traffic_for(size) + grad_.traffic_for(size);
+    return (moved * (1 + kRowFloats / real(size[kWidth])) +
+            weight_floats(problem(), size) * kLaneSumPixels / 4 + kTaskFloats) /
+           (output_floats(size) * real(size[kIn]));
+  }
+
+  void lay_out() override {
+    const Extents& size = tiling_.size;
+    input_.lay_out(size);
+    sums_ = sums_buffer(size);
+    // The gradient has the input's pitch, with zeros where the input has its halo.
+    Buffer grad = Buffer().add(size, {kWidth});
+    grad.floats = input_.step(kHeight);
+    grad_.lay_out(input_.is_copied()
+                      ? grad.add(size, {kHeight, kDepth, kBatch}).spread().add(size, {kOut, kGroup})
+                      : Buffer());
+  }
+
+  const Axis& width() const { return problem().axes[kWidth]; }
+  Index shift(int chain) const { return (chain - 1) * width().tap_shift; }
+  Index margin() const { return round_up(shift(longest_chain_), kLineFloats); }
+
+  Index row_length(int chain) const {
+    return std::min(tiling_.size[kWidth] + shift(chain), input_.step(kHeight));
+  }
+
+  double footprint(const Extents& size) const {
+    const double halo = std::min(real(width().halo()) / real(size[kWidth]), real(width().taps));
+    return input_.floats_for(size) + output_floats(size) * (1 + halo) +
+           weight_floats(problem(), size) +
+           4 * real(size[kIn] * problem().taps() + pixels_of(size) / size[kWidth]);
+  }
+
+  Buffer sums_buffer(const Extents& size) const {
+    return Buffer().add(weight_extents(problem(), size),
+                        {kWidth, kHeight, kDepth, kIn, kOut, kGroup});
+  }
+
+  // ---- Cost
+
+  double estimate() const override {
+    const Extents& size = tiling_.size;
+    const double tiles = tiles_of(size);
+    const Index rows = pixels_of(size) / size[kWidth];
+    const Index runs = flattens_ ? rows / size[kHeight] : rows;
+    std::array<Index, kernels::dot_rows(32) + 1> chains{};
+    for_each_chain(width(), {0, width().taps}, longest_chain_, [&](Index, int n) { ++chains[n]; });
+    double compute = 0;
+    for (int chain = 1; chain <= longest_chain_; ++chain) {
+      if (chains[chain] == 0) continue;
+      const Index length = flattens_ ? input_.step(kHeight) : row_length(chain);
+      compute +=
+          model().dot({.rows = size[kOut] * chain,
+                       .columns = size[kIn] * problem().taps() / width().taps * chains[chain],
+                       .depth = real(rows * (input_.is_copied() ? length : size[kWidth])),
+                       .runs = real(runs),
+                       .unaligned = problem().taps() > 1});
+    }
+    compute *= tiles * real(size[kGroup]);
+    return model().with_traffic(compute, {input_.traffic(size, tiles) + grad_.loads(size, tiles)}) +
+           slabs_.cycles(job_, size, sums_.layout);
+  }
+
+  // ---- Run
 
   struct Scratch {
     Scratch(const PixelLanesGrad& self, Arena& arena)
         : input{arena.take<float>(self.input_.floats())},
-          grad(arena.take<float>(self.input_.is_copied() ? self.margin() + self.grad_.floats : 0)),
+          grad(arena.take<float>(self.margin() + self.grad_.floats())),
           sums(arena.take<float>(self.sums_.floats)),
           a_rows(arena.take<Index>(self.tiling_.size[kOut] * self.longest_chain_)),
           c_rows(arena.take<Index>(self.tiling_.size[kOut] * self.longest_chain_)),
@@ -94,28 +148,6 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
     kernels::Run* runs;
   };
 
-  // Floats moved per product of a gradient and an input channel.
-  double waste(const Extents& size) const {
-    const double moved =
-        input_.traffic_for(size) + output_floats(size) * grad_contiguity_.slowdown(size);
-    return (moved * (1 + kRowFloats / real(size[kWidth])) +
-            weight_floats(problem(), size) * kLaneSumPixels / 4 + kTaskFloats) /
-           (output_floats(size) * real(size[kIn]));
-  }
-
-  void lay_out() {
-    const Extents& size = tiling_.size;
-    input_.lay_out(size);
-    sums_ = sums_buffer(size);
-    grad_ = {problem().out};
-    if (!input_.is_copied()) return;
-    // The gradient has the input's pitch, with zeros where the input has its halo.
-    grad_ = {};
-    grad_.add(size, {kWidth});
-    grad_.floats = input_.step(kHeight);
-    grad_.add(size, {kHeight, kDepth, kBatch}).spread().add(size, {kOut, kGroup});
-  }
-
   void begin(const Box& /*box*/, Scratch& scratch) const {
     std::memset(scratch.sums, 0, static_cast<std::size_t>(sums_.floats * kFloatBytes));
   }
@@ -123,10 +155,10 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
   void add(const Operands& operands, const Box& box, Scratch& scratch) const {
     const Extents size = size_of(box);
     const float* const in = input_.load(operands.in, box, scratch.input);
-    const float* const grad = load_grad(operands.other + problem().out.offset(box), size, scratch);
+    const float* const grad = load_grad(operands.other, box, scratch);
     kernels::RunList runs(scratch.runs, kernels::RunList::kUnmerged);
     for (int dim = flattens_ ? kDepth : kHeight; dim >= kBatch; --dim) {
-      runs.repeat({size[dim], grad_.layout[dim], input_.step(dim)});
+      runs.repeat({size[dim], grad_.step(dim), input_.step(dim)});
     }
     const Index last_row = flattens_ ? (size[kHeight] - 1) * input_.step(kHeight) : 0;
     for (int chain = 1; chain <= longest_chain_; ++chain) {
@@ -138,9 +170,9 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
                         .columns = list_columns(chain, size[kIn], scratch),
                         .runs = runs.runs(),
                         .length = last_row + size[kWidth] + shift(chain),
-                        .accumulate = true};
+                        .epilogue = {.accumulate = true}};
       for (Index group = 0; group < size[kGroup] && args.columns > 0; ++group) {
-        args.a = grad + group * grad_.layout[kGroup];
+        args.a = grad + group * grad_.step(kGroup);
         args.b = in + group * input_.step(kGroup);
         args.c = scratch.sums + group * sums_.layout[kGroup];
         table().dot(args);
@@ -154,64 +186,12 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
     return {{scratch.sums, sums_.layout}, is_finite || !needs_fallback()};
   }
 
- private:
-  const Axis& width() const { return problem().axes[kWidth]; }
-  Index shift(int chain) const { return (chain - 1) * width().tap_shift; }
-  Index margin() const { return round_up(shift(longest_chain_), kLineFloats); }
-  Index row_length(int chain) const {
-    return std::min(tiling_.size[kWidth] + shift(chain), input_.step(kHeight));
-  }
-
-  double footprint(const Extents& size) const {
-    const double halo = std::min(real(width().halo()) / real(size[kWidth]), real(width().taps));
-    return input_.floats_for(size) + output_floats(size) * (1 + halo) +
-           weight_floats(problem(), size) +
-           4 * real(size[kIn] * problem().taps() + pixels_of(size) / size[kWidth]);
-  }
-
-  Buffer sums_buffer(const Extents& size) const {
-    return Buffer().add(weight_extents(problem(), size),
-                        {kWidth, kHeight, kDepth, kIn, kOut, kGroup});
-  }
-
-  double estimate() const {
-    const Extents& size = tiling_.size;
-    const double tiles = tiles_of(size);
-    const Index rows = pixels_of(size) / size[kWidth];
-    const Index runs = flattens_ ? rows / size[kHeight] : rows;
-    std::array<Index, kernels::dot_rows(32) + 1> chains{};
-    for_each_chain(width(), {0, width().taps}, longest_chain_, [&](Index, int n) { ++chains[n]; });
-    double compute = 0;
-    for (int chain = 1; chain <= longest_chain_; ++chain) {
-      if (chains[chain] == 0) continue;
-      const Index length = flattens_ ? input_.step(kHeight) : row_length(chain);
-      compute += kernels::dot_cycles(
-          table(), {.rows = size[kOut] * chain,
-                    .columns = size[kIn] * problem().taps() / width().taps * chains[chain],
-                    .depth = real(rows * (input_.is_copied() ? length : size[kWidth])),
-                    .runs = real(runs),
-                    .unaligned = problem().taps() > 1});
+  const float* load_grad(const float* grad, const Box& box, Scratch& scratch) const {
+    const std::array plane{box[kHeight].size(), box[kWidth].size()};
+    if (grad_.is_copied() && std::exchange(scratch.grad_plane, plane) != plane) {
+      std::fill_n(scratch.grad, margin() + grad_.floats(), 0.0F);
     }
-    compute *= tiles * real(size[kGroup]);
-    const double moved =
-        input_.traffic_for(size) + output_floats(size) * grad_contiguity_.slowdown(size);
-    const double reading =
-        kernels::memory_cycles(job_.machine, tiles * moved, job_.working_floats());
-    const double finishing = slabs_.cycles(job_, size, sums_.layout);
-    if (!input_.is_copied()) return kernels::overlapped(compute, reading) + finishing;
-    const double copying = tiles * (input_.copy_cycles() + stage_grad(size).cycles(table()));
-    return compute + kernels::overlapped(copying, reading) + finishing;
-  }
-
-  const float* load_grad(const float* grad, const Extents& size, Scratch& scratch) const {
-    if (!input_.is_copied()) return grad;
-    if (const std::array plane{size[kHeight], size[kWidth]}; scratch.grad_plane != plane) {
-      std::memset(scratch.grad, 0,
-                  static_cast<std::size_t>((margin() + grad_.floats) * kFloatBytes));
-      scratch.grad_plane = plane;
-    }
-    stage_grad(size).run(table(), grad, scratch.grad + margin());
-    return scratch.grad + margin();
+    return grad_.load(grad, box, scratch.grad + margin());
   }
 
   // A row for each tap of a chain, for each output channel.
@@ -219,7 +199,7 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
     scratch.a_rows[0] = scratch.c_rows[0] = 0;
     repeat_offsets(scratch.a_rows, 1, chain, -width().tap_shift);
     repeat_offsets(scratch.c_rows, 1, chain, width().tap_period);
-    repeat_offsets(scratch.a_rows, chain, channels, grad_.layout[kOut]);
+    repeat_offsets(scratch.a_rows, chain, channels, grad_.step(kOut));
     repeat_offsets(scratch.c_rows, chain, channels, sums_.layout[kOut]);
     return chain * channels;
   }
@@ -243,15 +223,17 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
     return columns * channels;
   }
 
+ private:
   InputStage input_;
-  Contiguity grad_contiguity_;
+  OutputStage grad_;
   int longest_chain_ = 1;
   bool flattens_ = false;  // A run covers all rows of a plane, and the gaps between them.
-
   Buffer sums_;
 };
 
 }  // namespace
+
+// ---- Where it applies
 
 void add_pixel_lanes_grad(const Job& job, Schedules& schedules) {
   const Correlation& problem = job.problem;

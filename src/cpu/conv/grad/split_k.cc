@@ -1,33 +1,25 @@
 #include "cpu/conv/grad/split_k.h"
 
-#include "cpu/cost/model.h"
-
 namespace cliffless::conv {
 namespace {
 
+using namespace blocking::split_k;
+
 constexpr Index kWantedTasks = 2 * kServerCores;
-// The share of the job that slabs may cost. The second is worth more: it spares two workers from
-// staging the same pixels.
-constexpr double kSlabShare = 0.025;
-constexpr double kSecondSlabShare = 0.08;
-constexpr Index kFewWeightTiles = 3;
-// Writing a partial sum to an outer cache and adding it later.
-constexpr double kPartialCycles = 1;
-constexpr double kTaskCycles = 600;
-constexpr double kLeastTaskCycles = 10000;  // Less is not worth a core of its own.
 // Adding more tiles than this one after another would cost accuracy.
 constexpr Index kMostTilesPerSlab = 1024;
 // This bounds the workspace. Beyond it, error grows as the root of the pixels: 1e-5 at about 1e11.
 constexpr Index kMostSlabs = 256;
-// Of the partial sums, this many columns are added by one task.
-constexpr Index kSumColumns = 1024;
+
+// Writing a float of a partial sum to an outer cache, and adding it later.
+double partial_cycles(const Job& job) { return job.model.rates().memory + job.model.rates().l3; }
 
 }  // namespace
 
 Index Slabs::wanted(const Job& job, const Tiling& tiling, Costs costs) {
   const Index weight_tiles = tiling.count_over(kWeightSet);
-  const double each = costs.per_slab + kPartialCycles * real(job.problem.weights()) +
-                      kTaskCycles * real(weight_tiles);
+  const double each = costs.per_slab + partial_cycles(job) * real(job.problem.weights()) +
+                      job.model.rates().task * real(weight_tiles);
   Index slabs = 1;
   while (slabs * weight_tiles < kWantedTasks &&
          real(2 * slabs) * each <=
@@ -40,7 +32,7 @@ Index Slabs::wanted(const Job& job, const Tiling& tiling, Costs costs) {
   finest.size = tiling.finest_units();
   const Index most_tiles = std::min(finest.count_over(kWeightSet), kWantedTasks * kServerCores);
   while (!fills_a_server(slabs * most_tiles) &&
-         real(2 * slabs * most_tiles) * kLeastTaskCycles <= costs.work) {
+         real(2 * slabs * most_tiles) * job.model.worth_a_worker() <= costs.work) {
     slabs *= 2;
   }
   return slabs;
@@ -57,13 +49,13 @@ Slabs::Slabs(const Tiling& tiling, Index wanted, const Buffer& partial)
 double Slabs::cycles(const Job& job, const Extents& size, const Layout& tile) const {
   const double weights = real(job.problem.weights());
   const double tiles = weights / real(size[kGroup] * size[kOut] * size[kIn] * job.problem.taps());
-  const double writing = kernels::overlapped(
-      tiles * tile_copy(kernels::FarSide::kTarget, kWeightTensorSet,
-                        weight_extents(job.problem, size), tile, job.problem.weight)
-                  .cycles(*job.table),
-      kernels::memory_cycles(job.machine, weights, job.working_floats()));
-  return writing +
-         real(count_) * (tiles * kTaskCycles + (count_ > 1 ? kPartialCycles * weights : 0));
+  const double writing = job.model.overlapped(
+      tiles *
+          job.model.copy(tile_copy(kernels::FarSide::kTarget, kWeightTensorSet,
+                                   weight_extents(job.problem, size), tile, job.problem.weight)),
+      job.memory_cycles(weights));
+  return writing + real(count_) * (tiles * job.model.rates().task +
+                                   (count_ > 1 ? partial_cycles(job) * weights : 0));
 }
 
 void Slabs::write(const Job& job, Targets targets, Index slab, const Box& box,
@@ -72,20 +64,20 @@ void Slabs::write(const Job& job, Targets targets, Index slab, const Box& box,
   float* const to = count_ > 1 ? targets.partials + slab * partial_step_ : targets.result;
   tile_copy(kernels::FarSide::kTarget, kWeightTensorSet, weight_extents(job.problem, size_of(box)),
             tile.layout, layout)
-      .run(*job.table, tile.data, to + weight_offset(layout, box));
+      .run(job.table(), tile.data, to + weight_offset(layout, box));
 }
 
 void Slabs::finish(const Job& job, Targets targets, const Team& team) const {
   if (count_ == 1) return;
-  const Team adders = team.for_work(kPartialCycles / 2 * real(partial_floats()));
+  const Team adders = job.team_for(team, partial_cycles(job) / 2 * real(partial_floats()));
   adders.for_each(ceil_div(partial_.floats, kSumColumns), [&](Index task) {
     const Range columns = piece(task, kSumColumns, partial_.floats);
     float* const sums = targets.partials + columns.begin;
-    job.table->sum_rows({.in = sums,
-                         .step = partial_step_,
-                         .rows = count_,
-                         .columns = columns.size(),
-                         .out = sums});
+    job.table().sum_rows({.in = sums,
+                          .step = partial_step_,
+                          .rows = count_,
+                          .columns = columns.size(),
+                          .out = sums});
   });
   copy_weights(job, team, {targets.partials, partial_.layout},
                {targets.result, job.problem.weight});

@@ -5,17 +5,16 @@
 namespace cliffless::conv {
 namespace {
 
+using namespace blocking::staging;
+
 // Kernels may read this far past the last row of planes: one vector.
 constexpr Index kSlackFloats = kLineFloats;
-
-// More copies of shorter rows only pay when they save this much.
-constexpr double kUnfoldGain = 1.5;
 
 }  // namespace
 
 InputStage::InputStage(const Job& job, StageOptions options)
-    : problem_(job.problem),
-      table_(*job.table),
+    : job_(job),
+      problem_(job.problem),
       options_(options),
       contiguity_(job.problem.in, kInTensorSet, job.problem.extents()) {}
 
@@ -150,7 +149,8 @@ double InputStage::copy_cycles() const {
     const Index tiles = ceil_div(problem_.axes[dim].out, size_[dim]);
     box[dim] = piece((tiles - 1) / 2, size_[dim], problem_.axes[dim].out);
   }
-  for_each_part(box, [&](const auto& parts) { cycles += part_copy(parts, size_).cycles(table_); });
+  for_each_part(box,
+                [&](const auto& parts) { cycles += job_.model.copy(part_copy(parts, size_)); });
   return cycles;
 }
 
@@ -169,7 +169,7 @@ void InputStage::zero_positions(int dim, Range positions, float* data) const {
       kernels::FarSide::kTarget,
       {copied(kWidth), copied(kHeight), copied(kDepth), classes(kWidth), classes(kHeight),
        classes(kDepth), plain(kIn), plain(kGroup), plain(kBatch)})
-      .run(table_, &zero, data + positions.begin * buffer_[dim]);
+      .run(job_.table(), &zero, data + positions.begin * buffer_[dim]);
 }
 
 void InputStage::zero_padding(const Box& box, Memory& memory) const {
@@ -212,7 +212,7 @@ const float* InputStage::load(const float* in, const Box& box, Memory& memory) c
       to += parts[dim].classes.begin * spreads_[dim].class_step +
             parts[dim].filled.begin * buffer_[dim];
     }
-    part_copy(parts, size).run(table_, from, to);
+    part_copy(parts, size).run(job_.table(), from, to);
   });
   return memory.data;
 }

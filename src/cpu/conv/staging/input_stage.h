@@ -57,6 +57,10 @@ class InputStage {
 
   Index floats() const { return is_copied() ? floats_ : 0; }
   double copy_cycles() const;
+  // Of that many tiles.
+  cost::Traffic traffic(const Extents& size, double tiles) const {
+    return {job_.memory_cycles(tiles * traffic_for(size)), tiles * copy_cycles()};
+  }
 
   // From one grid position, group or channel to the next.
   Index step(int dim) const { return buffer_[dim] * (dim < kPixelDims ? spreads_[dim].step : 1); }
@@ -105,8 +109,8 @@ class InputStage {
   void zero_positions(int dim, Range positions, float* data) const;
   void zero_padding(const Box& box, Memory& memory) const;
 
+  const Job& job_;
   const Correlation& problem_;
-  const kernels::Table& table_;
   StageOptions options_;
   Contiguity contiguity_;
   std::array<Spread, kPixelDims> spreads_;

@@ -83,10 +83,10 @@ void PlaneOutput::unstage(const Extents& size, const float* buffer, float* targe
     const float* const from = buffer + phase.offset;
     float* const to =
         target + phase.remainder[kDepth] * out[kDepth] + phase.remainder[kHeight] * out[kHeight];
-    phase_copy(size, phase, whole, up).run(table_, from, to);
+    phase_copy(size, phase, whole, up).run(model_.table(), from, to);
     if (size[kWidth] % up == 0) return;
     phase_copy(size, phase, 1, size[kWidth] % up)
-        .run(table_, from + whole, to + whole * up * out[kWidth]);
+        .run(model_.table(), from + whole, to + whole * up * out[kWidth]);
   });
 }
 
@@ -95,7 +95,7 @@ double PlaneOutput::copy_cycles(const Extents& size) const {
   const RowPhase phase{.grid = {0, grid[kDepth], grid[kHeight], 0}};
   const double phases = real(size[kDepth] * size[kHeight]) / real(grid[kDepth] * grid[kHeight]);
   const Index width_phases = std::min(problem_.axes[kWidth].up, size[kWidth]);
-  return phases * phase_copy(size, phase, grid[kWidth], width_phases).cycles(table_);
+  return phases * model_.copy(phase_copy(size, phase, grid[kWidth], width_phases));
 }
 
 }  // namespace cliffless::conv

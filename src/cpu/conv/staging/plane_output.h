@@ -18,7 +18,7 @@ class PlaneOutput {
     Index offset = 0;
   };
 
-  explicit PlaneOutput(const Job& job) : problem_(job.problem), table_(*job.table) {}
+  explicit PlaneOutput(const Job& job) : problem_(job.problem), model_(job.model) {}
 
   // False if the input does not allow that much flattening.
   bool lay_out(const InputStage& input, const Tiling& tiling, int outermost);
@@ -89,7 +89,7 @@ class PlaneOutput {
                                   Index phases) const;
 
   const Correlation& problem_;
-  const kernels::Table& table_;
+  const cost::Model& model_;
   int outermost_ = kWidth;
   bool is_staged_ = false;
   Layout layout_;

@@ -45,16 +45,16 @@ void StripWeights::pack(const Job& job, const float* weight, const Box& box, flo
   const Extents size = size_of(box);
   const Index whole = size[axes_.column] / width_;
   const float* const from = weight + weight_offset(problem.weight, box);
-  strips_copy(problem, size, whole, width_).run(*job.table, from, to);
+  strips_copy(problem, size, whole, width_).run(job.table(), from, to);
   strips_copy(problem, size, 1, size[axes_.column] % width_)
-      .run(*job.table, from + whole * width_ * problem.weight[axes_.column],
+      .run(job.table(), from + whole * width_ * problem.weight[axes_.column],
            to + whole * strip_step_);
 }
 
 double StripWeights::pack_cycles(const Job& job, const Extents& size) const {
   const Index columns = size[axes_.column];
-  return strips_copy(job.problem, size, columns / width_, width_).cycles(*job.table) +
-         strips_copy(job.problem, size, 1, columns % width_).cycles(*job.table);
+  return job.model.copy(strips_copy(job.problem, size, columns / width_, width_)) +
+         job.model.copy(strips_copy(job.problem, size, 1, columns % width_));
 }
 
 }  // namespace cliffless::conv

@@ -32,10 +32,10 @@ struct Buffer {
 };
 
 // Pixels this far apart fall on a few cache sets, so that a column of them cannot stay in L1.
-inline bool is_aliased(Index pixel_step) { return pixel_step % (8 * kLineFloats) == 0; }
+inline bool is_aliased(Index pixel_step) { return pixel_step % blocking::tiles::kFarFloats == 0; }
 
 // A column of pixels this far apart is no stream to the hardware, so staging them may pay.
-inline bool is_far_apart(Index pixel_step) { return pixel_step >= 8 * kLineFloats; }
+inline bool is_far_apart(Index pixel_step) { return pixel_step >= blocking::tiles::kFarFloats; }
 
 // Pixels that hold `inner` and then `outer` channel dimensions.
 inline Buffer channels_last_buffer(const Extents& size, Dim inner, Dim outer) {
@@ -54,12 +54,6 @@ inline kernels::StridedCopy tile_copy(kernels::FarSide far_side, DimSet dims, co
 }
 
 inline constexpr DimSet kWeightTensorSet = 0b1111110;
-
-// `size` with the taps in place of the pixels.
-inline Extents weight_extents(const Correlation& problem, Extents size) {
-  for (int dim = 0; dim < kPixelDims; ++dim) size[dim] = problem.axes[dim].taps;
-  return size;
-}
 
 // Where the weights of the channels of `box` start.
 inline Index weight_offset(const Layout& layout, const Box& box) {

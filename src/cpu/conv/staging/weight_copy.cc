@@ -11,7 +11,7 @@ void copy_weights(const Job& job, const Team& team, WeightView<const float> from
   };
   Tiling parts(weight_extents(job.problem, job.problem.extents()));
   parts.unit[kOut] = parts.unit[kIn] = kLineFloats;
-  const Team copiers = team.for_work(copy_of(parts.total).cycles(*job.table));
+  const Team copiers = job.team_for(team, job.model.copy(copy_of(parts.total)));
   const Contiguity source(from.layout, kWeightTensorSet, parts.total);
   const Contiguity target(to.layout, kWeightTensorSet, parts.total);
   parts.share(kWeightSet, copiers.workers(), 1,
@@ -20,7 +20,7 @@ void copy_weights(const Job& job, const Team& team, WeightView<const float> from
     Box box = box_of(parts.total);
     parts.place(part, kWeightSet, box);
     copy_of(size_of(box))
-        .run(*job.table, from.data + from.layout.offset(box), to.data + to.layout.offset(box));
+        .run(job.table(), from.data + from.layout.offset(box), to.data + to.layout.offset(box));
   });
 }
 

@@ -5,130 +5,166 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "cpu/conv/driver.h"
+#include "cpu/conv/staging/output_stage.h"
 #include "cpu/conv/winograd/guard.h"
 #include "cpu/conv/winograd/patch.h"
 #include "cpu/conv/winograd/tiles.h"
-#include "cpu/cost/model.h"
 #include "cpu/kernels/run_list.h"
 
 namespace cliffless::conv {
 namespace {
 
-// Output channels whose products are kept until they are transformed back.
-constexpr Index kPassChannels = 64;
-// Input channels whose weights are transformed at a time, which keeps them within L2.
-constexpr Index kWeightChunk = 128;
+using namespace blocking::winograd;
+
 // The transform magnifies the rounding of a sum, so longer ones than this are cut.
 constexpr Index kSumTerms = 512;
-// Each block streams all transformed weights, which are several times the size of the given ones.
-// So a block may overflow L2 while it has no more tiles than this.
-constexpr Index kMostTiles = 72;
-constexpr double kTileShare = 0.5;  // Of L2.
-// A task that transforms its own weights takes up to this many tiles.
-constexpr Index kMostOwnTiles = 128;
 
-class Winograd final : public Schedule {
+class Winograd final : public Forward<Winograd> {
  public:
+  // ---- Tiles
+
   Winograd(const Job& job, const kernels::WinogradKernels& kernels, bool own_weights)
-      : Schedule(job),
+      : Forward(job),
         kernels_(kernels),
         tiles_(problem(), kernels),
         input_(job_, winograd_staging(problem())),
-        tiling_(problem().extents()),
-        out_contiguity_(problem().out, kOutputSet, tiling_.total),
-        stages_output_(problem().out[kOut] != 1),
+        output_(job_, problem().out[kOut] != 1),
         own_weights_(own_weights) {
     const Index columns = round_up(problem().out_channels, job.lanes());
     const Index rows = std::min(tiles_.output_tiles(tiling_.total), kMostTiles);
-    vectors_ = kernels::best_vectors(
-        table(), {.rows = rows, .columns = columns, .depth = 64, .packed = true}, 4);
+    vectors_ =
+        model().best_vectors({.rows = rows, .columns = columns, .depth = 64, .packed = true}, 4);
     strips_ = {problem().out_channels, vectors_ * job.lanes(), job.lanes()};
     pass_strips_ = own_weights ? 1 : std::max<Index>(kPassChannels / strips_.width, 1);
     tiling_.total[kOut] = tiling_.size[kOut] = strips_.count();
     tiling_.size[kGroup] = 1;
     tiling_.groups_inner = !input_.is_copied();
     for (const int dim : {kHeight, kWidth}) tiling_.unit[dim] = tiles_.cell(dim);
-    tiling_.shrink(
-        kPixelSet,
-        [&](const Extents& size) {
-          const double floats = footprint(size);
-          return floats <= kTileShare * job.l2_floats() ||
-                 (floats <= kMaxStagedFloats * 0.75 &&
-                  tiles_.output_tiles(size) <= (own_weights ? kMostOwnTiles : kMostTiles));
-        },
-        [&](const Extents& size) { return waste(size); });
-    if (footprint(tiling_.size) > kMaxStagedFloats * 0.75) {
-      cycles_ = HUGE_VAL;
-      return;
-    }
+    shrink(kPixelSet, [&](const Extents& size) {
+      const double floats = footprint(size);
+      return floats <= kTileShare * job.l2_floats() ||
+             (floats <= kMaxStagedFloats * 0.75 &&
+              tiles_.output_tiles(size) <= (own_weights ? kMostOwnTiles : kMostTiles));
+    });
     input_.choose_classes(tiling_.size);
-    lay_out();
-    cycles_ = estimate() * kWinogradHandicap;
-    // Cells of dilated tiles cannot be cut, and may be too few to share out.
-    Tiling finest = tiling_;
-    finest.size = finest.unit;
-    const bool is_dilated =
-        tiles_.cell(kHeight) * tiles_.cell(kWidth) > Index{kernels.outputs} * kernels.outputs;
-    if (is_dilated && !fills_a_server(finest.count_over(kOutputSet))) cycles_ *= 2;
   }
 
-  void share(int workers) override {
-    tiling_.share(kOutputSet, workers, 1, [&](const Extents& size) { return waste(size); });
-    lay_out();
-  }
-
-  Index tasks() const override { return tiling_.count_over(kOutputSet); }
-  Index shared_bytes() const override { return bytes_of<Shared>(*this); }
-  Index worker_bytes() const override { return bytes_of<Scratch>(*this); }
+  bool fits() const override { return footprint(tiling_.size) <= kMaxStagedFloats * 0.75; }
   bool is_direct() const override { return false; }
   bool needs_fallback() const override { return true; }
 
   std::string describe() const override {
     return text(tiles_.describe(), ", output channels in lanes, ", input_.describe(),
-                stages_output_ ? ", output staged" : "",
+                output_.is_copied() ? ", output staged" : "",
                 own_weights_ ? ", weights transformed as they are used" : "");
   }
 
-  bool run(const Operands& operands, const Team& team, Arena arena) const override {
-    if (!weights_suit_winograd(problem(), operands.other)) return false;
-    const Shared shared(*this, arena);
-    const Index bytes = worker_bytes();
-    const auto share_out = [&](Index count, const auto& body) {
-      team.share(count, [&](int worker, TaskQueue& queue) {
-        Arena own = arena.for_worker(worker, bytes);
-        Scratch scratch(*this, own);
-        for (Index task = 0; queue.claim(task);) body(task, scratch);
-      });
-    };
-    if (!own_weights_) {
-      share_out(problem().groups * all_strips(), [&](Index task, Scratch& scratch) {
-        const Index group = task / all_strips();
-        const Index strip = task % all_strips();
-        float* const to = shared.weights + group * weights_.floats + strip * weights_.tile_step;
-        for_each_chunk([&](const Chunk& chunk) {
-          const Index row = chunk.depth_tap * problem().in_channels + chunk.channels.begin;
-          transform_weights(operands.other + group * problem().weight[kGroup], strip, chunk,
-                            to + row * strips_.width, scratch);
-        });
-      });
-    }
-    share_out(tasks(),
-              [&](Index task, Scratch& scratch) { run_task(operands, shared, task, scratch); });
-    return true;
+  Box channels_of(Box box) const {
+    box[kOut] = strips_.channels_of(box[kOut]);
+    return box;
   }
 
-  struct Shared {
-    Shared(const Winograd& self, Arena& arena)
-        : weights(arena.take<float>(
-              self.own_weights_ ? 0 : self.problem().groups * self.weights_.floats)) {}
+  const Axis& depth() const { return problem().axes[kDepth]; }
+  Index points() const { return tiles_.points(); }
+  Index most_tiles() const { return tiles_.output_tiles(tiling_.size); }
+  Index all_strips() const { return ceil_div(problem().out_channels, strips_.width); }
+  Index chunk_channels() const { return even_piece(problem().in_channels, kWeightChunk); }
+  Index pass_width() const { return round_up(strips_.most(pass_strips_), job_.lanes()); }
 
-    float* weights;
-  };
+  Extents with_channels(Extents size) const {
+    size[kOut] = strips_.most(size[kOut]);
+    return size;
+  }
+
+  double footprint(const Extents& size) const {
+    const double staged = (input_.is_copied() ? input_.floats_for(size) : 0) +
+                          (output_.is_copied() ? real(pixels_of(size)) * real(pass_width()) : 0);
+    return staged + real(points()) * (real(tiles_.input_tiles(size)) * real(problem().in_channels) +
+                                      real(tiles_.output_tiles(size)) * real(pass_width()));
+  }
+
+  // Floats moved per output.
+  double waste(const Extents& tile) const override {
+    const Extents size = with_channels(tile);
+    const double transformed = real(tiles_.input_tiles(size)) * 3 +
+                               real(size[kOut] * depth().taps) * (own_weights_ ? 3 : 1);
+    return (input_.traffic_for(size) + real(points() * size[kIn]) * transformed + 2 * kTaskFloats) /
+               (real(pixels_of(size)) * real(size[kOut])) +
+           output_.slowdown(size);
+  }
+
+  void lay_out() override {
+    Extents size = with_channels(tiling_.size);
+    input_.lay_out(size);
+    inputs_ = {tiles_.points_and_peak(), tiles_.input_tiles(size),
+               Buffer{.floats = round_up(size[kIn], job_.lanes())}.spread().floats};
+    products_ = {points(), tiles_.output_tiles(size), pass_width()};
+    weights_ = own_weights_
+                   ? PointBuffer(points(), 1, chunk_channels() * strips_.width)
+                   : PointBuffer(points(), all_strips(), depth().taps * size[kIn] * strips_.width);
+    size[kOut] = pass_width();
+    output_.lay_out(channels_last_buffer(size, kOut, kGroup));
+    const Extents taps{1, 1, kernels_.taps, kernels_.taps, 1, strips_.width, chunk_channels()};
+    taps_ = Buffer().add(taps, {kOut, kIn}).spread().add(taps, {kWidth, kHeight});
+  }
+
+  // ---- Cost
+
+  double estimate() const override {
+    const Extents size = with_channels(tiling_.size);
+    const double lanes = real(job_.lanes());
+    const Index tiles = tiles_.output_tiles(size);
+    const double blocks =
+        real(problem().groups) * real(tiles_.output_tiles(tiling_.total)) / real(tiles);
+    const Index columns = round_up(size[kOut], job_.lanes());
+    const double chunks = real(depth().taps * ceil_div(size[kIn], chunk_channels()));
+    const double sums = own_weights_ ? chunks : 1;
+    const cost::ProductShape shape{.rows = tiles,
+                                   .columns = columns,
+                                   .depth = real(depth().taps * size[kIn]) / sums,
+                                   .packed = true};
+    const double products = real(points()) * sums * model().contract(shape, vectors_);
+    const int side = kernels_.points();
+    const double transforms =
+        real(tiles_.input_tiles(size) * ceil_div(size[kIn], job_.lanes())) *
+            model().winograd(side, side) +
+        real(tiles * columns) / lanes * model().winograd(kernels_.outputs, side);
+
+    const double weight_floats = real(points() * depth().taps * size[kIn]) * real(columns);
+    const auto weight_memory = [&](double floats) {
+      return model().memory(floats, weight_floats * 2);
+    };
+    const double one_transform = model().overlapped(
+        real(all_strips()) * chunks * model().copy(taps_copy(strips_.width, chunk_channels())) +
+            weight_floats / real(points()) / lanes * model().winograd(kernels_.taps, side),
+        job_.memory_cycles(real(problem().weights() / problem().groups)) +
+            (own_weights_ ? 0 : 2 * weight_memory(weight_floats)));
+
+    const cost::Traffic traffic = input_.traffic(size, 1) + output_.stores(size, 1);
+    const double block =
+        model().overlapped(products, own_weights_ ? 0 : weight_memory(weight_floats)) +
+        model().overlapped(transforms + traffic.copy_cycles, traffic.memory_cycles);
+    const Index transforms_done = own_weights_ ? tiling_.count_over(kPixelSet) : 1;
+    return handicap() * (blocks * block + real(problem().groups * transforms_done) * one_transform);
+  }
+
+  // Cells of dilated tiles cannot be cut, and may be too few to share out.
+  double handicap() const {
+    Tiling finest = tiling_;
+    finest.size = finest.unit;
+    const bool is_dilated =
+        tiles_.cell(kHeight) * tiles_.cell(kWidth) > Index{kernels_.outputs} * kernels_.outputs;
+    const bool has_few_tasks = is_dilated && !fills_a_server(finest.count_over(kOutputSet));
+    return blocking::common::kWinogradHandicap * (has_few_tasks ? kFewTasksHandicap : 1);
+  }
+
+  // ---- Run
 
   struct Scratch {
     Scratch(const Winograd& self, Arena& arena)
         : input{arena.take<float>(self.input_.floats())},
-          output(arena.take<float>(self.stages_output_ ? self.output_.floats : 0)),
+          output(arena.take<float>(self.output_.floats())),
           inputs(arena.take<float>(self.inputs_.floats)),
           products(arena.take<float>(self.products_.floats)),
           taps(arena.take<float>(self.taps_.floats)),
@@ -157,111 +193,76 @@ class Winograd final : public Schedule {
     WinogradPatch patch;
   };
 
- private:
   // The weights of a strip that are transformed together.
   struct Chunk {
     Index depth_tap;
     Range channels;
   };
 
-  const Axis& depth() const { return problem().axes[kDepth]; }
-  Index points() const { return tiles_.points(); }
-  Index most_tiles() const { return tiles_.output_tiles(tiling_.size); }
-  Index all_strips() const { return ceil_div(problem().out_channels, strips_.width); }
-  Index chunk_channels() const { return even_piece(problem().in_channels, kWeightChunk); }
-  Index pass_width() const { return round_up(strips_.most(pass_strips_), job_.lanes()); }
+  // The two ends of one pass over a block of tiles.
+  struct Transforms {
+    kernels::WinogradTransform input;
+    kernels::WinogradTransform output;
+  };
 
-  Extents with_channels(Extents size) const {
-    size[kOut] = strips_.most(size[kOut]);
-    return size;
+  Index packed_floats() const override {
+    return own_weights_ ? 0 : problem().groups * weights_.floats;
   }
 
-  double footprint(const Extents& size) const {
-    const double staged = (input_.is_copied() ? input_.floats_for(size) : 0) +
-                          (stages_output_ ? real(pixels_of(size)) * real(pass_width()) : 0);
-    return staged + real(points()) * (real(tiles_.input_tiles(size)) * real(problem().in_channels) +
-                                      real(tiles_.output_tiles(size)) * real(pass_width()));
+  bool pack(const float* weight, float* packed, const Team& team, Arena arena) const override {
+    if (!weights_suit_winograd(problem(), weight)) return false;
+    const Index count = own_weights_ ? 0 : problem().groups * all_strips();
+    for_each_task(*this, count, team, arena, [&](Task task, Scratch& scratch) {
+      const Index group = task.index / all_strips();
+      const Index strip = task.index % all_strips();
+      float* const to = packed + group * weights_.floats + strip * weights_.tile_step;
+      for_each_chunk([&](const Chunk& chunk) {
+        const Index row = chunk.depth_tap * problem().in_channels + chunk.channels.begin;
+        transform_weights(weight + group * problem().weight[kGroup], strip, chunk,
+                          to + row * strips_.width, scratch);
+      });
+    });
+    return true;
   }
 
-  // Floats moved per output.
-  double waste(const Extents& tile) const {
-    const Extents size = with_channels(tile);
-    const double transformed = real(tiles_.input_tiles(size)) * 3 +
-                               real(size[kOut] * depth().taps) * (own_weights_ ? 3 : 1);
-    return (input_.traffic_for(size) + real(points() * size[kIn]) * transformed +
-            kWinogradTaskFloats) /
-               (real(pixels_of(size)) * real(size[kOut])) +
-           out_contiguity_.slowdown(size);
+  void compute(const Operands& operands, const Tile& tile, Scratch& scratch) const {
+    Box box = tile.box;
+    Transforms ends{.input = {.from = input_.load(operands.in, box, scratch.input),
+                              .to = scratch.inputs,
+                              .point_step = inputs_.point_step,
+                              .tile_step = inputs_.tile_step,
+                              .channels = problem().in_channels},
+                    .output = {.from = scratch.products,
+                               .point_step = products_.point_step,
+                               .tile_step = products_.tile_step}};
+    kernels::WinogradTransform& output = ends.output;
+    tiles_.list_inputs(input_, box, scratch.input_tiles, ends.input);
+    tiles_.list_outputs(output_.layout(), size_of(box), scratch.output_tiles, output);
+    kernels_.input(ends.input);
+    const bool has_faint = find_faint(ends.input, size_of(box), scratch);
+
+    const kernels::Contract rows = list_rows(size_of(box), scratch);
+    const Range all = tile.box[kOut];
+    const Range strips{all.begin / strips_.width,
+                       std::min(ceil_div(all.end, strips_.width), strips_.count())};
+    for (Index first = strips.begin; first < strips.end; first += pass_strips_) {
+      box[kOut] = strips_.channels_of({first, std::min(first + pass_strips_, strips.end)});
+      multiply(operands, box, rows, scratch);
+      const Index skipped = box[kOut].begin - all.begin;
+      float* const target = tile.out + skipped * problem().out[kOut];
+      output.to = output_.place(target, scratch.output);
+      output.channels = box[kOut].size();
+      output.epilogue = tile.epilogue.from(skipped);
+      const bool is_finite = kernels_.output(output);
+      if (has_faint || !is_finite) patch(operands, box, ends, is_finite, scratch);
+      output_.store(size_of(box), scratch.output, target);
+    }
   }
 
-  void lay_out() {
-    Extents size = with_channels(tiling_.size);
-    input_.lay_out(size);
-    inputs_ = {tiles_.points_and_peak(), tiles_.input_tiles(size),
-               Buffer{.floats = round_up(size[kIn], job_.lanes())}.spread().floats};
-    products_ = {points(), tiles_.output_tiles(size), pass_width()};
-    weights_ = own_weights_
-                   ? PointBuffer(points(), 1, chunk_channels() * strips_.width)
-                   : PointBuffer(points(), all_strips(), depth().taps * size[kIn] * strips_.width);
-    size[kOut] = pass_width();
-    output_ = stages_output_ ? channels_last_buffer(size, kOut, kGroup) : Buffer{problem().out};
-    const Extents taps{1, 1, kernels_.taps, kernels_.taps, 1, strips_.width, chunk_channels()};
-    taps_ = Buffer().add(taps, {kOut, kIn}).spread().add(taps, {kWidth, kHeight});
-  }
-
-  kernels::StridedCopy pack(Index columns, Index channels) const {
+  kernels::StridedCopy taps_copy(Index columns, Index channels) const {
     return tile_copy(kernels::FarSide::kSource, kWeightTensorSet,
                      {1, 1, kernels_.taps, kernels_.taps, 1, columns, channels}, problem().weight,
                      taps_.layout);
-  }
-
-  kernels::StridedCopy unstage(const Extents& size) const {
-    return tile_copy(kernels::FarSide::kTarget, kOutputSet, size, output_.layout, problem().out);
-  }
-
-  double estimate() const {
-    const Extents size = with_channels(tiling_.size);
-    const double lanes = real(job_.lanes());
-    const Index tiles = tiles_.output_tiles(size);
-    const double blocks =
-        real(problem().groups) * real(tiles_.output_tiles(tiling_.total)) / real(tiles);
-    const Index columns = round_up(size[kOut], job_.lanes());
-    const double chunks = real(depth().taps * ceil_div(size[kIn], chunk_channels()));
-    const double sums = own_weights_ ? chunks : 1;
-    const kernels::ProductShape shape{.rows = tiles,
-                                      .columns = columns,
-                                      .depth = real(depth().taps * size[kIn]) / sums,
-                                      .packed = true};
-    const double products =
-        real(points()) * sums * kernels::contract_cycles(table(), shape, vectors_);
-    const int side = kernels_.points();
-    const double transforms =
-        real(tiles_.input_tiles(size) * ceil_div(size[kIn], job_.lanes())) *
-            kernels::winograd_cycles(side, side) +
-        real(tiles * columns) / lanes * kernels::winograd_cycles(kernels_.outputs, side);
-
-    const double working = job_.working_floats();
-    const double weight_floats = real(points() * depth().taps * size[kIn]) * real(columns);
-    const auto weight_memory = [&](double floats) {
-      return kernels::memory_cycles(job_.machine, floats, weight_floats * 2);
-    };
-    const double one_transform = kernels::overlapped(
-        real(all_strips()) * chunks * pack(strips_.width, chunk_channels()).cycles(table()) +
-            weight_floats / real(points()) / lanes * kernels::winograd_cycles(kernels_.taps, side),
-        kernels::memory_cycles(job_.machine, real(problem().weights() / problem().groups),
-                               working) +
-            (own_weights_ ? 0 : 2 * weight_memory(weight_floats)));
-
-    const double moved = input_.traffic_for(size) +
-                         real(pixels_of(size) * size[kOut]) * out_contiguity_.slowdown(size);
-    const double copying =
-        input_.copy_cycles() + (stages_output_ ? unstage(size).cycles(table()) : 0);
-    const double block =
-        kernels::overlapped(products, own_weights_ ? 0 : weight_memory(weight_floats)) +
-        kernels::overlapped(transforms + copying,
-                            kernels::memory_cycles(job_.machine, moved, working));
-    const Index transforms_done = own_weights_ ? tiling_.count_over(kPixelSet) : 1;
-    return blocks * block + real(problem().groups * transforms_done) * one_transform;
   }
 
   template <class Visit>
@@ -278,7 +279,7 @@ class Winograd final : public Schedule {
   void pack_taps(const float* group, Index strip, const Chunk& chunk, Scratch& scratch) const {
     const Layout& layout = problem().weight;
     const Range columns = piece(strip, strips_.width, problem().out_channels);
-    pack(columns.size(), chunk.channels.size())
+    taps_copy(columns.size(), chunk.channels.size())
         .run(table(),
              group + columns.begin * layout[kOut] + chunk.depth_tap * layout[kDepth] +
                  chunk.channels.begin * layout[kIn],
@@ -323,8 +324,8 @@ class Winograd final : public Schedule {
   }
 
   // Fills the products for the output channels of `box`.
-  void multiply(const Operands& operands, const Shared& shared, const Box& box,
-                kernels::Contract args, Scratch& scratch) const {
+  void multiply(const Operands& operands, const Box& box, kernels::Contract args,
+                Scratch& scratch) const {
     const Index depth_step = depth().dilation * tiles_.per_slice(size_of(box)) * inputs_.tile_step;
     const Index group = box[kGroup].begin;
     const Range strips{box[kOut].begin / strips_.width, ceil_div(box[kOut].end, strips_.width)};
@@ -338,9 +339,9 @@ class Winograd final : public Schedule {
         runs.repeat({depth().taps, depth_step, channels * strips_.width});
         runs.apply_to(args);
         args.a = scratch.inputs + first;
-        args.b = shared.weights + group * weights_.floats + strips.begin * weights_.tile_step +
+        args.b = operands.packed + group * weights_.floats + strips.begin * weights_.tile_step +
                  first * strips_.width;
-        args.accumulate = first > 0;
+        args.epilogue.accumulate = first > 0;
         multiply_points(args);
       }
       return;
@@ -349,14 +350,14 @@ class Winograd final : public Schedule {
     for (Index strip = strips.begin; strip < strips.end; ++strip) {
       args.c = scratch.products + (strip - strips.begin) * strips_.width;
       args.columns = round_up(piece(strip, strips_.width, box[kOut].end).size(), job_.lanes());
-      args.accumulate = false;
+      args.epilogue.accumulate = false;
       for_each_chunk([&](const Chunk& chunk) {
         transform_weights(operands.other + group * problem().weight[kGroup], strip, chunk,
                           scratch.weights, scratch);
         kernels::RunList(scratch.runs, {chunk.channels.size(), 1, strips_.width}).apply_to(args);
         args.a = scratch.inputs + chunk.depth_tap * depth_step + chunk.channels.begin;
         multiply_points(args);
-        args.accumulate = true;
+        args.epilogue.accumulate = true;
       });
     }
   }
@@ -381,12 +382,6 @@ class Winograd final : public Schedule {
     }
     return found;
   }
-
-  // The two ends of one pass over a block of tiles.
-  struct Transforms {
-    kernels::WinogradTransform input;
-    kernels::WinogradTransform output;
-  };
 
   // Lists the faint outputs, and all those of any tile with a result that is not finite.
   void list_patch(const Transforms& ends, const Extents& size, bool is_finite,
@@ -418,7 +413,7 @@ class Winograd final : public Schedule {
       ends.output.from += skipped;
       ends.output.to += skipped;
       ends.output.channels = channels.size();
-      if (ends.output.bias != nullptr) ends.output.bias += skipped;
+      ends.output.epilogue = ends.output.epilogue.from(skipped);
       list_patch(ends, size_of(box), is_finite, scratch);
       scratch.patch.clear_sums();
       for (; first < channels.end && scratch.patch.has_sums(); first += strips_.width) {
@@ -434,65 +429,29 @@ class Winograd final : public Schedule {
                              .columns = columns});
         });
       }
-      scratch.patch.add_bias();
+      scratch.patch.finish();
       first = channels.end;
     }
   }
 
-  void run_task(const Operands& operands, const Shared& shared, Index task,
-                Scratch& scratch) const {
-    Box box = box_of(tiling_.total);
-    tiling_.place(task, kOutputSet, box);
-    Transforms ends{.input = {.from = input_.load(operands.in, box, scratch.input),
-                              .to = scratch.inputs,
-                              .point_step = inputs_.point_step,
-                              .tile_step = inputs_.tile_step,
-                              .channels = problem().in_channels},
-                    .output = {.from = scratch.products,
-                               .point_step = products_.point_step,
-                               .tile_step = products_.tile_step}};
-    kernels::WinogradTransform& output = ends.output;
-    tiles_.list_inputs(input_, box, scratch.input_tiles, ends.input);
-    tiles_.list_outputs(output_.layout, size_of(box), scratch.output_tiles, output);
-    kernels_.input(ends.input);
-    const bool has_faint = find_faint(ends.input, size_of(box), scratch);
-
-    const kernels::Contract rows = list_rows(size_of(box), scratch);
-    const Range strips = box[kOut];
-    for (Index first = strips.begin; first < strips.end; first += pass_strips_) {
-      box[kOut] = strips_.channels_of({first, std::min(first + pass_strips_, strips.end)});
-      multiply(operands, shared, box, rows, scratch);
-      float* const target = operands.result + problem().out.offset(box);
-      output.to = stages_output_ ? scratch.output : target;
-      output.channels = box[kOut].size();
-      if (operands.bias != nullptr) {
-        output.bias = operands.bias + box[kGroup].begin * problem().out_channels + box[kOut].begin;
-      }
-      const bool is_finite = kernels_.output(output);
-      if (has_faint || !is_finite) patch(operands, box, ends, is_finite, scratch);
-      if (stages_output_) unstage(size_of(box)).run(table(), scratch.output, target);
-    }
-  }
-
+ private:
   const kernels::WinogradKernels& kernels_;
   WinogradTiles tiles_;
   InputStage input_;
-  Tiling tiling_;  // Its output channels count strips.
-  Contiguity out_contiguity_;
-  bool stages_output_;
+  OutputStage output_;
   bool own_weights_;  // Each task transforms the weights that it uses, instead of sharing them.
   int vectors_ = 1;
-  ChannelPieces strips_{};
+  ChannelPieces strips_{};  // The tiling's output channels count these.
   Index pass_strips_ = 1;
-
   PointBuffer inputs_;
   PointBuffer products_;
   PointBuffer weights_;  // Its tiles are strips.
   Buffer taps_;          // One chunk of weights before its transform.
-  Buffer output_;
 };
 
 }  // namespace
+
+// ---- Where it applies
 
 void add_winograd(const Job& job, Schedules& schedules) {
   for_each_winograd(job, [&](const kernels::WinogradKernels& kernels) {

@@ -7,38 +7,32 @@
 
 #include "base/text.h"
 #include "cpu/conv/grad/weight_grad.h"
+#include "cpu/conv/staging/output_stage.h"
 #include "cpu/conv/winograd/guard.h"
 #include "cpu/conv/winograd/tiles.h"
-#include "cpu/cost/model.h"
 #include "cpu/kernels/run_list.h"
 
 namespace cliffless::conv {
 namespace {
 
-// Tiles in one sum: fewer spend too much on loading and storing the results.
-constexpr Index kMostTiles = 96;
-// Channels on each side of a task's sums. Every task transforms its own inputs and gradients, and
-// this many make that small beside the products.
-constexpr Index kMostChannels = 144;
-// Each tile of weights transforms its pixels anew, which is about this share of its time.
-constexpr double kWasteWeight = 0.45;
+using namespace blocking::winograd_grad;
+
 // Tiles that are all alike add up their rounding errors, each at most this share of its product.
 constexpr double kErrorPerTile = 1e-6;
-// A direct plan takes about this many times as long.
-constexpr double kDirectSlowdown = 2;
 
 class WinogradGrad final : public WeightGrad<WinogradGrad> {
  public:
+  // ---- Tiles
+
   WinogradGrad(const Job& job, const kernels::WinogradKernels& kernels)
       : WeightGrad(job),
         kernels_(kernels),
         tiles_(problem(), kernels),
         input_(job_, winograd_staging(problem())),
-        grad_contiguity_(problem().out, kOutputSet, tiling_.total),
-        stages_grad_(problem().out[kOut] != 1) {
+        grad_(job_, problem().out[kOut] != 1) {
     const Extents extents = tiling_.total;
-    vectors_ = kernels::best_vectors(
-        table(), {.rows = extents[kIn], .columns = extents[kOut], .depth = 64}, 4);
+    vectors_ =
+        model().best_vectors({.rows = extents[kIn], .columns = extents[kOut], .depth = 64}, 4);
     rows_ = {extents[kIn], job.lanes(), job.lanes()};
     columns_ = {extents[kOut], job.lanes(), job.lanes()};
     tiling_.total[kIn] = rows_.count();
@@ -53,36 +47,29 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     tiling_.size[kGroup] = 1;
     tiling_.waste_weight = kWasteWeight;
     for (const int dim : {kHeight, kWidth}) tiling_.unit[dim] = tiles_.cell(dim);
-    const auto wasted = [&](const Extents& size) { return waste(size); };
-    tiling_.shrink(
-        kPixelSet, [&](const Extents& size) { return tiles_.output_tiles(size) <= kMostTiles; },
-        wasted);
-    tiling_.shrink(
-        kWeightSet, [&](const Extents& size) { return footprint(size) <= kMaxStagedFloats * 0.75; },
-        wasted);
-    if (footprint(tiling_.size) > kMaxStagedFloats * 0.75) {
-      cycles_ = HUGE_VAL;
-      return;
-    }
+    shrink(kPixelSet, [&](const Extents& size) { return tiles_.output_tiles(size) <= kMostTiles; });
+    shrink(kWeightSet,
+           [&](const Extents& size) { return footprint(size) <= kMaxStagedFloats * 0.75; });
+    if (!fits()) return;
     const double products = real(tiles_.output_tiles(extents)) * real(points()) * channel_pairs();
-    choose_slabs({.work = products / real(2 * job.lanes()), .per_slab = finishing_cycles()},
+    choose_slabs({.work = model().arithmetic(products), .per_slab = finishing_cycles()},
                  kMostTiles / 4 * kernels.outputs * kernels.outputs,
                  Buffer().add(weight_extents(problem(), extents),
                               {kOut, kIn, kDepth, kWidth, kHeight, kGroup}));
     input_.choose_classes(tiling_.size);
-    lay_out();
-    cycles_ = estimate() * kWinogradHandicap;
   }
 
+  bool fits() const override { return footprint(tiling_.size) <= kMaxStagedFloats * 0.75; }
   bool is_direct() const override { return false; }
   bool needs_fallback() const override { return true; }
 
   std::string describe() const override {
     return text(tiles_.describe(), ", output channels in lanes, ", input_.describe(),
-                stages_grad_ ? ", gradient staged" : "", describe_slabs());
+                grad_.is_copied() ? ", gradient staged" : "", describe_slabs());
   }
 
   void share(int workers) override {
+    cycles_ = estimate();
     WeightGrad::share(workers);
     for (const Dim dim : {kIn, kOut}) {
       Job one = job_;
@@ -91,16 +78,138 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
       for (Layout* layout : {&problem.in, &problem.out, &problem.weight}) {
         layout->step[kGroup] = layout->step[dim] = 0;
       }
-      one_channel_[dim - kOut] = make_exact_grad(one);
-      one_channel_[dim - kOut]->share(useful_workers(one_channel(dim).cycles(), workers));
+      one_channel_[dim - kOut] = exact_weight_grad(one);
+      one_channel(dim).share(std::min(model().useful_workers(one_channel_cycles(dim)), workers));
     }
   }
+
+  // Floats moved per product of a gradient and an input channel.
+  double waste(const Extents& tile) const override {
+    const Extents size = with_channels(tile);
+    const double grad = real(pixels_of(size)) * real(size[kOut]);
+    return (input_.traffic_for(size) + grad * grad_.slowdown(size) + footprint(tile) +
+            2 * kTaskFloats) /
+           (grad * real(size[kIn]));
+  }
+
+  void lay_out() override {
+    const Extents size = with_channels(tiling_.size);
+    const auto pitch = [&](Index channels) {
+      return Buffer{.floats = round_up(channels, job_.lanes())}.spread().floats;
+    };
+    input_.lay_out(size);
+    grad_.lay_out(channels_last_buffer(size, kOut, kGroup));
+    inputs_ = {tiles_.points_and_peak(), tiles_.input_tiles(size), pitch(size[kIn])};
+    grads_ = {tiles_.points_and_peak(), tiles_.output_tiles(size), pitch(size[kOut])};
+    sums_ = {points(), most_rows(), pitch(size[kOut])};
+    Extents taps = weight_extents(problem(), size);
+    taps[kOut] = sums_.tile_step;
+    taps_ = Buffer().add(taps, {kOut, kIn, kDepth}).spread().add(taps, {kWidth, kHeight});
+  }
+
+  Box channels_of(Box box) const {
+    box[kIn] = rows_.channels_of(box[kIn]);
+    box[kOut] = columns_.channels_of(box[kOut]);
+    return box;
+  }
+
+  const Axis& depth() const { return problem().axes[kDepth]; }
+  Index points() const { return tiles_.points(); }
+  Index most_rows() const { return depth().taps * rows_.most(tiling_.size[kIn]); }
+  double channel_pairs() const { return real(problem().weights() / kernels_.taps / kernels_.taps); }
+
+  Extents with_channels(Extents size) const {
+    size[kIn] = rows_.most(size[kIn]);
+    size[kOut] = columns_.most(size[kOut]);
+    return size;
+  }
+
+  double footprint(const Extents& tile) const {
+    const Extents size = with_channels(tile);
+    const double rows = real(size[kIn] + kLineFloats);
+    const double columns = real(size[kOut] + kLineFloats);
+    return (input_.is_copied() ? input_.floats_for(size) : 0) +
+           real(points()) *
+               (real(tiles_.input_tiles(size)) * rows + real(tiles_.output_tiles(size)) * columns +
+                real(depth().taps) * rows * columns);
+  }
+
+  // ---- Cost
+
+  double estimate() const override {
+    const Extents size = with_channels(tiling_.size);
+    const Index tiles = tiles_.output_tiles(size);
+    const double blocks = real(tiles_.output_tiles(tiling_.total)) / real(tiles) * channel_pairs() /
+                          real(depth().taps * size[kIn] * size[kOut]);
+    const cost::ProductShape shape{
+        .rows = most_rows(), .columns = size[kOut], .depth = real(tiles)};
+    const double products = real(points()) * model().contract(shape, vectors_);
+    const int side = kernels_.points();
+    const double transforms =
+        real(tiles_.input_tiles(size) * ceil_div(size[kIn], job_.lanes())) *
+            model().winograd(side, side) +
+        real(tiles * ceil_div(size[kOut], job_.lanes())) * model().winograd(kernels_.outputs, side);
+    const double own = footprint(tiling_.size);
+    const cost::Traffic traffic = input_.traffic(size, 1) + grad_.loads(size, 1);
+    const double block =
+        model().overlapped(products, model().memory(own, own)) +
+        model().overlapped(transforms + traffic.copy_cycles, traffic.memory_cycles);
+    return blocking::common::kWinogradHandicap *
+           (blocks * block + real(slabs_.count()) * finishing_cycles() +
+            slabs_.cycles(job_, size, taps_.layout));
+  }
+
+  double one_channel_cycles(Dim dim) const { return one_channel_[dim - kOut].cycles; }
+
+  double finishing_cycles() const {
+    return channel_pairs() / real(job_.lanes()) *
+           model().winograd(kernels_.taps, kernels_.points());
+  }
+
+  // ---- Run
+
+  struct Faint {
+    Faint(const WinogradGrad& self, Arena& arena)
+        : channels(arena.take<bool>(self.all_channels())) {}
+
+    bool* channels;
+  };
+
+  struct Scratch {
+    Scratch(const WinogradGrad& self, Arena& arena)
+        : peak_products(arena.take<float>(self.all_channels())),
+          input{arena.take<float>(self.input_.floats())},
+          grad(arena.take<float>(self.grad_.floats())),
+          inputs(arena.take<float>(self.inputs_.floats)),
+          grads(arena.take<float>(self.grads_.floats)),
+          sums(arena.take<float>(self.sums_.floats)),
+          taps(arena.take<float>(self.taps_.floats)),
+          tiles(arena.take<kernels::WinogradTile>(self.tiles_.input_tiles(self.tiling_.size))),
+          a_rows(arena.take<Index>(self.most_rows())),
+          c_rows(arena.take<Index>(self.most_rows())),
+          runs(arena.take<kernels::Run>(self.tiling_.size[kBatch])) {}
+
+    // For each channel, the largest product of its peak in a tile and the other side's.
+    float* peak_products;
+    InputStage::Memory input;
+    float* grad;
+    float* inputs;
+    float* grads;
+    float* sums;
+    float* taps;
+    kernels::WinogradTile* tiles;
+    Index* a_rows;
+    Index* c_rows;
+    kernels::Run* runs;
+    bool has_sums = false;
+  };
 
   Index shared_bytes() const override {
     return bytes_of<Faint>(*this) +
            std::max({WeightGrad::shared_bytes(), one_channel(kIn).shared_bytes(),
                      one_channel(kOut).shared_bytes()});
   }
+
   Index worker_bytes() const override {
     return std::max({WeightGrad::worker_bytes(), one_channel(kIn).worker_bytes(),
                      one_channel(kOut).worker_bytes()});
@@ -132,75 +241,9 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
       one_channel(dim).run(
           {operands.in + problem().in.offset(start), operands.other + problem().out.offset(start),
            operands.result + problem().weight.offset(start)},
-          team.for_work(one_channel(dim).cycles()), arena);
+          job_.team_for(team, one_channel_cycles(dim)), arena);
     });
     return true;
-  }
-
-  struct Faint {
-    Faint(const WinogradGrad& self, Arena& arena)
-        : channels(arena.take<bool>(self.all_channels())) {}
-
-    bool* channels;
-  };
-
-  struct Scratch {
-    Scratch(const WinogradGrad& self, Arena& arena)
-        : peak_products(arena.take<float>(self.all_channels())),
-          input{arena.take<float>(self.input_.floats())},
-          grad(arena.take<float>(self.stages_grad_ ? self.grad_.floats : 0)),
-          inputs(arena.take<float>(self.inputs_.floats)),
-          grads(arena.take<float>(self.grads_.floats)),
-          sums(arena.take<float>(self.sums_.floats)),
-          taps(arena.take<float>(self.taps_.floats)),
-          tiles(arena.take<kernels::WinogradTile>(self.tiles_.input_tiles(self.tiling_.size))),
-          a_rows(arena.take<Index>(self.most_rows())),
-          c_rows(arena.take<Index>(self.most_rows())),
-          runs(arena.take<kernels::Run>(self.tiling_.size[kBatch])) {}
-
-    // For each channel, the largest product of its peak in a tile and the other side's.
-    float* peak_products;
-    InputStage::Memory input;
-    float* grad;
-    float* inputs;
-    float* grads;
-    float* sums;
-    float* taps;
-    kernels::WinogradTile* tiles;
-    Index* a_rows;
-    Index* c_rows;
-    kernels::Run* runs;
-    bool has_sums = false;
-  };
-
-  // Floats moved per product of a gradient and an input channel.
-  double waste(const Extents& tile) const {
-    const Extents size = with_channels(tile);
-    const double grad = real(pixels_of(size)) * real(size[kOut]);
-    return (input_.traffic_for(size) + grad * grad_contiguity_.slowdown(size) + footprint(tile) +
-            kWinogradTaskFloats) /
-           (grad * real(size[kIn]));
-  }
-
-  void lay_out() {
-    const Extents size = with_channels(tiling_.size);
-    const auto pitch = [&](Index channels) {
-      return Buffer{.floats = round_up(channels, job_.lanes())}.spread().floats;
-    };
-    input_.lay_out(size);
-    grad_ = stages_grad_ ? channels_last_buffer(size, kOut, kGroup) : Buffer{problem().out};
-    inputs_ = {tiles_.points_and_peak(), tiles_.input_tiles(size), pitch(size[kIn])};
-    grads_ = {tiles_.points_and_peak(), tiles_.output_tiles(size), pitch(size[kOut])};
-    sums_ = {points(), most_rows(), pitch(size[kOut])};
-    Extents taps = weight_extents(problem(), size);
-    taps[kOut] = sums_.tile_step;
-    taps_ = Buffer().add(taps, {kOut, kIn, kDepth}).spread().add(taps, {kWidth, kHeight});
-  }
-
-  Box channels_of(Box box) const {
-    box[kIn] = rows_.channels_of(box[kIn]);
-    box[kOut] = columns_.channels_of(box[kOut]);
-    return box;
   }
 
   static void begin(const Box& /*box*/, Scratch& scratch) { scratch.has_sums = false; }
@@ -228,7 +271,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
                            .rows = depth().taps * size[kIn],
                            .columns = size[kOut],
                            .vectors = vectors_,
-                           .accumulate = std::exchange(scratch.has_sums, true)};
+                           .epilogue = {.accumulate = std::exchange(scratch.has_sums, true)}};
     runs.apply_to(args);
     for (Index point = 0; point < points(); ++point) {
       table().contract(args);
@@ -255,15 +298,11 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     return {{scratch.taps, taps_.layout}, is_finite};
   }
 
- private:
-  const Axis& depth() const { return problem().axes[kDepth]; }
-  Index points() const { return tiles_.points(); }
-  const Schedule& one_channel(Dim dim) const { return *one_channel_[dim - kOut]; }
-  Index most_rows() const { return depth().taps * rows_.most(tiling_.size[kIn]); }
-  double channel_pairs() const { return real(problem().weights() / kernels_.taps / kernels_.taps); }
+  Schedule& one_channel(Dim dim) const { return *one_channel_[dim - kOut].schedule; }
 
   // Channels are numbered by group, with its input channels first.
   Index group_channels() const { return problem().in_channels + problem().out_channels; }
+
   Index all_channels() const { return problem().groups * group_channels(); }
 
   // Calls visit(number, kIn or kOut, a box that starts at the channel).
@@ -288,7 +327,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     for_each_channel([&](Index index, Dim dim, const Box& start) {
       faint.channels[index] = has_faint_tap(problem(), result + problem().weight.offset(start), dim,
                                             share * peak_products[index]);
-      if (faint.channels[index]) cycles += one_channel(dim).cycles();
+      if (faint.channels[index]) cycles += one_channel_cycles(dim);
     });
     return cycles;
   }
@@ -313,53 +352,6 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     }
   }
 
-  double finishing_cycles() const {
-    return channel_pairs() / real(job_.lanes()) *
-           kernels::winograd_cycles(kernels_.taps, kernels_.points());
-  }
-
-  Extents with_channels(Extents size) const {
-    size[kIn] = rows_.most(size[kIn]);
-    size[kOut] = columns_.most(size[kOut]);
-    return size;
-  }
-
-  double footprint(const Extents& tile) const {
-    const Extents size = with_channels(tile);
-    const double rows = real(size[kIn] + kLineFloats);
-    const double columns = real(size[kOut] + kLineFloats);
-    return (input_.is_copied() ? input_.floats_for(size) : 0) +
-           real(points()) *
-               (real(tiles_.input_tiles(size)) * rows + real(tiles_.output_tiles(size)) * columns +
-                real(depth().taps) * rows * columns);
-  }
-
-  double estimate() const {
-    const Extents size = with_channels(tiling_.size);
-    const Index tiles = tiles_.output_tiles(size);
-    const double blocks = real(tiles_.output_tiles(tiling_.total)) / real(tiles) * channel_pairs() /
-                          real(depth().taps * size[kIn] * size[kOut]);
-    const kernels::ProductShape shape{
-        .rows = most_rows(), .columns = size[kOut], .depth = real(tiles)};
-    const double products = real(points()) * kernels::contract_cycles(table(), shape, vectors_);
-    const int side = kernels_.points();
-    const double transforms = real(tiles_.input_tiles(size) * ceil_div(size[kIn], job_.lanes())) *
-                                  kernels::winograd_cycles(side, side) +
-                              real(tiles * ceil_div(size[kOut], job_.lanes())) *
-                                  kernels::winograd_cycles(kernels_.outputs, side);
-    const double moved = input_.traffic_for(size) +
-                         real(pixels_of(size) * size[kOut]) * grad_contiguity_.slowdown(size);
-    const double copying =
-        input_.copy_cycles() + (stages_grad_ ? stage_grad(size).cycles(table()) : 0);
-    const double own = footprint(tiling_.size);
-    const double block =
-        kernels::overlapped(products, kernels::memory_cycles(job_.machine, own, own)) +
-        kernels::overlapped(transforms + copying,
-                            kernels::memory_cycles(job_.machine, moved, job_.working_floats()));
-    return blocks * block + real(slabs_.count()) * finishing_cycles() +
-           slabs_.cycles(job_, size, taps_.layout);
-  }
-
   void transform(const Operands& operands, const Box& box, Scratch& scratch) const {
     const Extents size = size_of(box);
     kernels::WinogradTransform inputs{.from = input_.load(operands.in, box, scratch.input),
@@ -370,36 +362,34 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     tiles_.list_inputs(input_, box, scratch.tiles, inputs);
     kernels_.input(inputs);
 
-    kernels::WinogradTransform grads{.from = operands.other + problem().out.offset(box),
+    kernels::WinogradTransform grads{.from = grad_.load(operands.other, box, scratch.grad),
                                      .to = scratch.grads,
                                      .point_step = grads_.point_step,
                                      .tile_step = grads_.tile_step,
                                      .channels = size[kOut]};
-    if (stages_grad_) {
-      stage_grad(size).run(table(), grads.from, scratch.grad);
-      grads.from = scratch.grad;
-    }
-    tiles_.list_outputs(grad_.layout, size, scratch.tiles, grads);
+    tiles_.list_outputs(grad_.layout(), size, scratch.tiles, grads);
     kernels_.grad_output(grads);
   }
 
+ private:
   const kernels::WinogradKernels& kernels_;
   WinogradTiles tiles_;
   InputStage input_;
-  Contiguity grad_contiguity_;
-  bool stages_grad_;
+  OutputStage grad_;
   int vectors_ = 1;
   ChannelPieces rows_{};  // The tiling's channels count these pieces.
   ChannelPieces columns_{};
-
   PointBuffer inputs_;
   PointBuffer grads_;
   PointBuffer sums_;  // Its tiles are input channels, for each tap along the depth.
   Buffer taps_;       // The sums after their transform.
-  std::array<std::unique_ptr<Schedule>, 2> one_channel_;  // Of the output, and of the input.
+  double cycles_ = 0;
+  std::array<Candidate, 2> one_channel_;  // Of the output, and of the input.
 };
 
 }  // namespace
+
+// ---- Where it applies
 
 void add_winograd_grad(const Job& job, Schedules& schedules) {
   // A tap that only ever falls on padding is faint whatever the data.

@@ -18,8 +18,8 @@ bool weights_suit_winograd(const Correlation& problem, const float* weights);
 // False if the input and the output's gradient both seem to be integers.
 bool operands_suit_winograd_grad(const Correlation& problem, const Operands& operands);
 
-// Whether some tap of one channel along `dim` stays below `least` in all channels of the other side.
-// `weights` starts at that channel.
+// Whether some tap of one channel along `dim` stays below `least` in all channels of the other
+// side. `weights` starts at that channel.
 bool has_faint_tap(const Correlation& problem, const float* weights, Dim dim, float least);
 
 }  // namespace cliffless::conv

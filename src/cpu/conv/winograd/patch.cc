@@ -30,8 +30,14 @@ void WinogradPatch::add(Index input_tile, const kernels::WinogradTile& output,
   }
 }
 
-void WinogradPatch::write_bias(const float* bias, bool accumulate) const {
-  if (outputs_ == 0 || (accumulate && bias == nullptr)) return;
+void WinogradPatch::finish() const {
+  kernels::Epilogue epilogue = output_.epilogue;
+  epilogue.accumulate = true;
+  rewrite(epilogue);
+}
+
+void WinogradPatch::rewrite(const kernels::Epilogue& epilogue) const {
+  if (outputs_ == 0) return;
   // A product of no terms, so `a` and `b` are never read.
   table_.contract({.a = output_.to,
                    .a_rows = offsets_,
@@ -41,8 +47,7 @@ void WinogradPatch::write_bias(const float* bias, bool accumulate) const {
                    .rows = outputs_,
                    .columns = output_.channels,
                    .vectors = kernels::kMaxLanewiseVectors,
-                   .bias = bias,
-                   .accumulate = accumulate});
+                   .epilogue = epilogue});
 }
 
 // Each tap is a product over the outputs at which it misses the padding.
@@ -58,7 +63,7 @@ void WinogradPatch::sum(const Weights& slice) const {
                          .runs = {&run, 1},
                          .length = slice.channels.size(),
                          .vectors = static_cast<int>(ceil_div(slice.columns.size(), table_.lanes)),
-                         .accumulate = true};
+                         .epilogue = {.accumulate = true}};
   for (int y = 0; y < slice.taps; ++y) {
     for (int x = 0; x < slice.taps; ++x) {
       args.rows = 0;

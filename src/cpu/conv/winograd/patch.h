@@ -1,13 +1,13 @@
 #pragma once
 
-#include "cpu/runtime/arena.h"
 #include "cpu/conv/correlation.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/runtime/arena.h"
 
 namespace cliffless::conv {
 
 // Computes single outputs of a block of Winograd tiles directly, over what the transform wrote.
-// Call start(), add() for each tile, clear_sums(), sum() for all the weights, and add_bias().
+// Call start(), add() for each tile, clear_sums(), sum() for all the weights, and finish().
 class WinogradPatch {
  public:
   // The weights of one slice of taps, for some channels on each side.
@@ -27,9 +27,9 @@ class WinogradPatch {
            const kernels::FaintOutputs& faint);
   bool has_sums() const { return sums_ > 0; }
 
-  void clear_sums() const { write_bias(nullptr, false); }
+  void clear_sums() const { rewrite({}); }
   void sum(const Weights& slice) const;
-  void add_bias() const { write_bias(output_.bias, true); }
+  void finish() const;
 
  private:
   struct Sum {
@@ -39,7 +39,7 @@ class WinogradPatch {
     int column;
   };
 
-  void write_bias(const float* bias, bool accumulate) const;
+  void rewrite(const kernels::Epilogue& epilogue) const;
 
   const kernels::Table& table_;
   Sum* sum_list_;

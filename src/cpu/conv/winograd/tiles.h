@@ -7,15 +7,10 @@
 
 namespace cliffless::conv {
 
-inline constexpr double kWinogradTaskFloats = 2 * kTaskFloats;
-
 inline StageOptions winograd_staging(const Correlation& problem) {
   return {.arrangement = problem.in[kIn] == 1 ? Arrangement::kInPlace : Arrangement::kChannelsLast,
           .may_unfold = false};
 }
-
-// A direct plan is more accurate and its estimate surer, so Winograd must win by this much.
-inline constexpr double kWinogradHandicap = 1.08;
 
 // Calls add(kernels) for each transform that applies to the job.
 template <class Add>
@@ -27,7 +22,7 @@ void for_each_winograd(const Job& job, const Add& add) {
   for (const Axis& axis : problem.axes) {
     if (axis.stride != 1 || axis.up != 1) return;
   }
-  for (const kernels::WinogradKernels& kernels : job.table->winograd) {
+  for (const kernels::WinogradKernels& kernels : job.table().winograd) {
     if (problem.axes[kHeight].taps == kernels.taps && problem.axes[kWidth].taps == kernels.taps) {
       add(kernels);
     }

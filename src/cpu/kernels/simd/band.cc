@@ -2,8 +2,8 @@
 
 #include <type_traits>
 
+#include "cpu/kernels/simd/finish_tile.h"
 #include "cpu/kernels/simd/target.h"
-#include "cpu/kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cliffless::kernels::CLIFFLESS_TARGET {
@@ -58,28 +58,43 @@ HWY_INLINE void load_rows(const Band& band, const float* from, Rows& rows) {
   }
 }
 
-HWY_INLINE void store_rows(const Band& band, const Rows& rows, Index channel, float* to) {
-  const bool halves = band.group.in > band.group.out;
-  const Vec bias = band.bias == nullptr ? zero() : load(band.bias + channel);
-  const Vec next = band.bias == nullptr || halves ? zero() : load(band.bias + channel + kLanes);
-  const Index count = band.rows;
-  const Index step = band.out_row;
+// With `kIsZipped`, a row's two vectors hold its even and its odd channels.
+template <bool kIsZipped>
+struct Place {
+  HWY_INLINE Vec of_vector(const float* values, int v) const {
+    if constexpr (!kIsZipped) return load(values + channel + v * kLanes);
+    const Vec low = load(values + channel);
+    const Vec high = load(values + channel + kLanes);
+    return v == 0 ? evens(low, high) : odds(low, high);
+  }
+  template <int kVectors>
+  HWY_INLINE void write(int r, const Vec (&sums)[kVectors]) const {
+    if (r >= rows) return;
+    if constexpr (kIsZipped) {
+      store_zipped(sums[0], sums[1], next);
+    } else {
+      CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[v], next + v * kLanes);
+    }
+    advance(next, step);
+  }
+
+  Index channel;
+  Index rows;
+  Index step;
+  mutable float* next;
+};
+
+HWY_INLINE void finish_rows(const Band& band, Rows& rows, Index channel, float* to) {
   if (band.group.in == band.group.out) {
-    CLIFFLESS_UNROLL for (int r = 0; r < kBandRows; ++r, advance(to, step)) {
-      if (r >= count) break;
-      store(add(rows[r][0], bias), to);
-      store(add(rows[r][1], next), to + kLanes);
-    }
-  } else if (halves) {
-    CLIFFLESS_UNROLL for (int r = 0; r < kBandRows; ++r, advance(to, step)) {
-      if (r >= count) break;
-      store(add(add(evens(rows[r][0], rows[r][1]), odds(rows[r][0], rows[r][1])), bias), to);
-    }
+    finish_tile(band.epilogue, Place<false>{channel, band.rows, band.out_row, to}, rows);
+  } else if (band.group.in < band.group.out) {
+    finish_tile(band.epilogue, Place<true>{channel, band.rows, band.out_row, to}, rows);
   } else {
-    CLIFFLESS_UNROLL for (int r = 0; r < kBandRows; ++r, advance(to, step)) {
-      if (r >= count) break;
-      store_zipped(add(rows[r][0], evens(bias, next)), add(rows[r][1], odds(bias, next)), to);
+    Vec pairs[kBandRows][1];
+    CLIFFLESS_UNROLL for (int r = 0; r < kBandRows; ++r) {
+      pairs[r][0] = add(evens(rows[r][0], rows[r][1]), odds(rows[r][0], rows[r][1]));
     }
+    finish_tile(band.epilogue, Place<false>{channel, band.rows, band.out_row, to}, pairs);
   }
 }
 
@@ -164,7 +179,7 @@ struct Walk {
                         (1U << band.present.end) - (1U << band.present.begin)};
     const Index strip_groups = band.group.per_strip(kLanes);
     const auto turns = static_cast<int>(band.group.turns());
-    const bool loads_rows = kIsGrad || band.accumulate;
+    const bool loads_rows = kIsGrad || band.epilogue.accumulate;
     LaneList rotation;
     for (int lane = 0; lane < kLanes; ++lane) {
       rotation[lane] = (lane & -turns) | ((lane + 1) & (turns - 1));
@@ -189,7 +204,7 @@ struct Walk {
                 turn_weights + plane * band.deeper.weight, rows);
           }
         }
-        if constexpr (!kIsGrad) store_rows(band, rows, channel, out + channel);
+        if constexpr (!kIsGrad) finish_rows(band, rows, channel, out + channel);
       }
       out += band.out_pixel;
     }

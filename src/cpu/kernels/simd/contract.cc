@@ -1,6 +1,6 @@
 #include "cpu/kernels/blocks.h"
+#include "cpu/kernels/simd/finish_tile.h"
 #include "cpu/kernels/simd/target.h"
-#include "cpu/kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cliffless::kernels::CLIFFLESS_TARGET {
@@ -69,40 +69,46 @@ HWY_INLINE void multiply_add(const Access& columns, const float* const (&a)[kRow
   }
 }
 
-template <int kRows, int kVectors, class Access>
-HWY_INLINE void finish(const Contract& args, const Access& columns, Index row, Index column,
-                       Index repeat, Vec (&sums)[kRows][kVectors]) {
-  if (args.bias != nullptr && args.bias_rows != nullptr) {
-    CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec bias = splat(args.bias[repeat * args.repeats.bias + args.bias_rows[row + r]]);
-      CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = add(sums[r][v], bias);
-    }
-  } else if (args.bias != nullptr) {
-    CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec bias = columns.read(args.bias + repeat * args.repeats.bias + column, v);
-      CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = add(sums[r][v], bias);
-    }
+template <int kVectors, class Access>
+struct Place {
+  HWY_INLINE Place(const Contract& args, const Access& columns, Index row, Index column,
+                   Index repeat)
+      : args(args),
+        columns(columns),
+        row(row),
+        column(column),
+        repeat(repeat),
+        c(args.c + repeat * args.repeats.c + column),
+        c_rows(args.c_rows + row),
+        may_stream(kVectors * kLanes % kLineFloats == 0 && args.stream &&
+                   columns.width == kVectors * kLanes) {}
+
+  HWY_INLINE bool rows_are_channels() const { return args.row_channels != nullptr; }
+  HWY_INLINE Vec of_row(const float* values, int r) const {
+    return splat(values[repeat * args.repeats.channel + args.row_channels[row + r]]);
   }
-  float* const c = args.c + repeat * args.repeats.c + column;
-  const Index* const c_rows = args.c_rows + row;
-  if (args.accumulate) {
-    CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) {
-      CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = add(sums[r][v], columns.read(c + c_rows[r], v));
-      }
-    }
+  HWY_INLINE Vec of_vector(const float* values, int v) const {
+    return columns.read(values + repeat * args.repeats.channel + column, v);
   }
-  constexpr bool kWholeLines = kVectors * kLanes % kLineFloats == 0;
-  const bool may_stream = kWholeLines && args.stream && columns.width == kVectors * kLanes;
-  CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) {
+  HWY_INLINE Vec read(int r, int v) const { return columns.read(c + c_rows[r], v); }
+  HWY_INLINE void write(int r, const Vec (&sums)[kVectors]) const {
     float* const to = c + c_rows[r];
     if (may_stream && reinterpret_cast<std::uintptr_t>(to) % kLineBytes == 0) {
-      CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) stream(sums[r][v], to + v * kLanes);
+      CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) stream(sums[v], to + v * kLanes);
     } else {
-      CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) columns.write(sums[r][v], to, v);
+      CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) columns.write(sums[v], to, v);
     }
   }
-}
+
+  const Contract& args;
+  Access columns;
+  Index row;
+  Index column;
+  Index repeat;
+  float* c;
+  const Index* c_rows;
+  bool may_stream;
+};
 
 template <int kRows, int kVectors, bool kLanewise, class Access>
 HWY_INLINE void sum_runs(const Contract& args, const Access& columns,
@@ -157,7 +163,8 @@ void run_grid(const Contract& args, const Grid& grid) {
           CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = zero();
         }
         sum_runs<kRows, kVectors, kLanewise>(args, columns, a, b, sums);
-        finish(args, columns, row, column, repeat, sums);
+        finish_tile(args.epilogue, Place<kVectors, Access>(args, columns, row, column, repeat),
+                    sums);
         if constexpr (kLanewise) {
           CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) a[r] += grid.width;
         }

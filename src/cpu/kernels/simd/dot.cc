@@ -1,6 +1,6 @@
 #include "cpu/kernels/blocks.h"
+#include "cpu/kernels/simd/finish_tile.h"
 #include "cpu/kernels/simd/target.h"
-#include "cpu/kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cliffless::kernels::CLIFFLESS_TARGET {
@@ -35,6 +35,28 @@ struct Side {
   const Index* rows;
   const Index* results;
   Index Run::* start;
+  Index first = 0;
+};
+
+// Each sum has a vector to itself.
+struct Place {
+  HWY_INLINE bool rows_are_channels() const { return held.start == &Run::b; }
+  HWY_INLINE Vec of_row(const float* values, int h) const { return splat(values[held.first + h]); }
+  HWY_INLINE Vec of_vector(const float* values, int p) const {
+    return splat(values[passing.first + p]);
+  }
+  HWY_INLINE Vec read(int h, int p) const { return splat(c[held.results[h] + passing.results[p]]); }
+  template <int kPassing>
+  HWY_INLINE void write(int h, const Vec (&sums)[kPassing]) const {
+    float* const results = c + held.results[h];
+    CLIFFLESS_UNROLL for (int p = 0; p < kPassing; ++p) {
+      results[passing.results[p]] = first_lane(sums[p]);
+    }
+  }
+
+  float* c;
+  const Side& held;
+  const Side& passing;
 };
 
 template <int kHeld, int kPassing>
@@ -63,15 +85,10 @@ void dot_tile(const Dot& args, const Side& held_side, const Side& passing_side) 
     }
     if (rest != 0) multiply_add<true>(held, held_at, passing, passing_at, rest, sums);
   }
-  const bool accumulate = args.accumulate;
   CLIFFLESS_UNROLL for (int h = 0; h < kHeld; ++h) {
-    float* const results = args.c + held_side.results[h];
-    CLIFFLESS_UNROLL for (int p = 0; p < kPassing; ++p) {
-      float& result = results[passing_side.results[p]];
-      const float sum = sum_lanes(sums[h][p]);
-      result = accumulate ? result + sum : sum;
-    }
+    CLIFFLESS_UNROLL for (int p = 0; p < kPassing; ++p) sums[h][p] = splat_sum(sums[h][p]);
   }
+  finish_tile(args.epilogue, Place{args.c, held_side, passing_side}, sums);
 }
 
 using TileKernel = void (*)(const Dot&, const Side&, const Side&);
@@ -111,6 +128,7 @@ void dot(const Dot& args) {
       }
       b.rows += columns;
       b.results += columns;
+      b.first += columns;
     }
     a.rows += rows;
     a.results += rows;

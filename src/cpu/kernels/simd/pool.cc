@@ -16,7 +16,7 @@ HWY_INLINE Floats sum_of(const float* run, Index count) {
   constexpr int kChains = 4;  // Independent sums that hide the latency of an addition.
   while (HWY_UNLIKELY(count - i > 2 * kChains * kWidth)) {
     Floats sums[kChains] = {floats(0), floats(0), floats(0), floats(0)};
-    const Index end = std::min(count, i + kStretch * kWidth);
+    const Index end = std::min(count, i + kPartialSumTerms * kWidth);
     for (; i + kChains * kWidth <= end; i += kChains * kWidth) {
       CLIFFLESS_UNROLL for (int v = 0; v < kChains; ++v) {
         sums[v] = hn::Add(sums[v], read(run + i + v * kWidth));

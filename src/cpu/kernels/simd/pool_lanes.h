@@ -23,8 +23,8 @@ using Mask = hn::Mask<FloatTag>;
 
 inline constexpr Index kWidth = hn::MaxLanes(FloatTag());
 inline constexpr float kLowest = -std::numeric_limits<float>::infinity();
-// A long sum is added up in stretches of this many terms, which keeps its error small.
-inline constexpr Index kStretch = 256;
+// A long sum is added up in parts of this many terms, which keeps its error small.
+inline constexpr Index kPartialSumTerms = 256;
 
 void max_by_planes(const PoolTile& tile);
 void average_by_planes(const PoolTile& tile);

@@ -113,7 +113,8 @@ struct Average {
       for (Index tap = at.begin; tap < at.end;) {
         Floats part[kVectors];
         CLIFFLESS_UNROLL for (Floats& sum : part) sum = floats(0);
-        for (const Index end = std::min(at.end, tap + kStretch); tap < end; ++tap, from += step) {
+        for (const Index end = std::min(at.end, tap + kPartialSumTerms); tap < end;
+             ++tap, from += step) {
           CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) {
             const Floats value = planes.load(from, v);
             part[v] = kIsGradient ? hn::MulAdd(value, floats(tile.columns.weight[tap]), part[v])

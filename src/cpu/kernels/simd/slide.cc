@@ -1,6 +1,6 @@
 #include "cpu/kernels/blocks.h"
+#include "cpu/kernels/simd/finish_tile.h"
 #include "cpu/kernels/simd/target.h"
-#include "cpu/kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cliffless::kernels::CLIFFLESS_TARGET {
@@ -8,7 +8,7 @@ namespace {
 
 template <int kTaps, int kRows>
 HWY_INLINE void add_chains(const Slide& args, const float* image, const float* weights,
-                           Vec (&sums)[kRows]) {
+                           Vec (&sums)[kRows][1]) {
   const Index in_step = args.in_step;
   for (const Run& chain : args.chains[kTaps - 1]) {
     Vec taps[kTaps];
@@ -20,11 +20,26 @@ HWY_INLINE void add_chains(const Slide& args, const float* image, const float* w
       const Vec value = in_register(load(in));
       advance(in, in_step);
       CLIFFLESS_UNROLL for (int t = 0; t < kTaps; ++t) {
-        if (i >= t && i - t < kRows) sums[i - t] = mul_add(taps[t], value, sums[i - t]);
+        if (i >= t && i - t < kRows) sums[i - t][0] = mul_add(taps[t], value, sums[i - t][0]);
       }
     }
   }
 }
+
+template <bool kIsWhole>
+struct Place {
+  HWY_INLINE Vec of_vector(const float* values, int /*v*/) const { return splat(*values); }
+  HWY_INLINE Vec read(int r, int /*v*/) const {
+    return kIsWhole ? load(out + r * step) : load_first(out + r * step, width);
+  }
+  HWY_INLINE void write(int r, const Vec (&sums)[1]) const {
+    kIsWhole ? store(sums[0], out + r * step) : store_first(sums[0], out + r * step, width);
+  }
+
+  float* out;
+  Index step;
+  Index width;
+};
 
 template <int kRows>
 void slide_rows(const Slide& args, Index row, Index terms) {
@@ -36,8 +51,8 @@ void slide_rows(const Slide& args, Index row, Index terms) {
       CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r, advance(next, args.out_step))
           __builtin_prefetch(next);
     }
-    Vec sums[kRows];
-    CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = splat(args.bias);
+    Vec sums[kRows][1];
+    CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) sums[r][0] = zero();
     const float* image = args.in + row * args.in_step + column;
     const float* weights = args.weights;
     for (Index channel = 0; channel < args.channels; ++channel) {
@@ -49,18 +64,11 @@ void slide_rows(const Slide& args, Index row, Index terms) {
       image += args.in_channel;
       weights += args.weight_channel;
     }
-    const Index out_step = args.out_step;
-    float* out = args.out + row * out_step + column;
-    const Index width = args.columns - column;
-    const bool accumulate = args.accumulate;
-    if (width >= kLanes) {
-      CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r, out += out_step) {
-        store(accumulate ? add(sums[r], load(out)) : sums[r], out);
-      }
+    float* const out = args.out + row * args.out_step + column;
+    if (const Index width = args.columns - column; width >= kLanes) {
+      finish_tile(args.epilogue, Place<true>{out, args.out_step, width}, sums);
     } else {
-      CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r, out += out_step) {
-        store_first(accumulate ? add(sums[r], load_first(out, width)) : sums[r], out, width);
-      }
+      finish_tile(args.epilogue, Place<false>{out, args.out_step, width}, sums);
     }
   }
 }

@@ -8,7 +8,6 @@ const Table& table() {
   static const Table kTable{.lanes = kLanes,
                             .registers = kRegisters,
                             .contract = kContract,
-                            .filter = kFilter,
                             .slide = kSlide,
                             .dot = kDot,
                             .copy = kCopy,

@@ -7,7 +7,6 @@
 namespace cliffless::kernels::CLIFFLESS_TARGET {
 
 extern void (*const kContract)(const Contract&);
-extern void (*const kFilter)(const Filter&);
 extern void (*const kSlide)(const Slide&);
 extern void (*const kDot)(const Dot&);
 extern void (*const kCopy)(const CopyBlock&);

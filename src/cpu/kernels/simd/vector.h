@@ -54,7 +54,9 @@ HWY_INLINE Vec neg_mul_add(Vec a, Vec b, Vec c) { return hn::NegMulAdd(a, b, c);
 HWY_INLINE Vec div(Vec a, Vec b) { return hn::Div(a, b); }
 HWY_INLINE Vec magnitude(Vec value) { return hn::Abs(value); }
 HWY_INLINE Vec with_sign(Vec positive, Vec sign) { return hn::CopySignToAbs(positive, sign); }
-HWY_INLINE float sum_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(Tag(), value)); }
+HWY_INLINE float first_lane(Vec value) { return hn::GetLane(value); }
+HWY_INLINE Vec splat_sum(Vec value) { return hn::SumOfLanes(Tag(), value); }
+HWY_INLINE float sum_lanes(Vec value) { return first_lane(splat_sum(value)); }
 
 // These three may or may not heed a NaN.
 HWY_INLINE float largest_lane(Vec value) { return hn::GetLane(hn::MaxOfLanes(Tag(), value)); }

@@ -3,8 +3,8 @@
 
 #include <bit>
 
+#include "cpu/kernels/simd/finish_tile.h"
 #include "cpu/kernels/simd/target.h"
-#include "cpu/kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cliffless::kernels::CLIFFLESS_TARGET {
@@ -179,7 +179,25 @@ void to_points(const WinogradTransform& shared_args) {
   }
 }
 
-// Returns zeros if all that it wrote is finite.
+// One row of a tile, with a vector for each pixel.
+template <bool kWhole>
+struct Place {
+  HWY_INLINE Vec of_vector(const float* values, int /*j*/) const { return load(values + channel); }
+  template <int kPixels>
+  HWY_INLINE void write(int /*r*/, const Vec (&sums)[kPixels]) const {
+    float* to = row;
+    CLIFFLESS_UNROLL for (int j = 0; j < kPixels; ++j, advance(to, step)) {
+      if (kWhole || has(columns, j)) store(sums[j], to);
+    }
+  }
+
+  Index channel;
+  float* row;
+  Index step;
+  unsigned columns;
+};
+
+// Returns zeros if all sums are finite before their epilogue.
 template <class Rule, bool kWhole>
 HWY_INLINE Vec tile_from_points(const WinogradTransform& args, const WinogradTile tile,
                                 const float* points) {
@@ -200,19 +218,15 @@ HWY_INLINE Vec tile_from_points(const WinogradTransform& args, const WinogradTil
       Rule::apply(in, out);
       CLIFFLESS_UNROLL for (int i = 0; i < Rule::kOut; ++i) halfway[i][j] = out[i];
     }
-    const Vec bias = args.bias != nullptr ? load(args.bias + at) : zero();
     for (int i = 0; i < Rule::kOut; ++i) {
       if (!kWhole && !has(tile.rows, i)) continue;
-      Vec out[Rule::kOut];
-      Rule::apply(halfway[i], out);
-      float* to = args.to + tile.offset + i * args.row_step + at;
-      Vec total = out[0];
-      CLIFFLESS_UNROLL for (int j = 0; j < Rule::kOut; ++j) {
-        if (j > 0) total = add(total, out[j]);
-        if (kWhole || has(tile.columns, j)) store(add(out[j], bias), to);
-        advance(to, column_step);
-      }
+      Vec out[1][Rule::kOut];
+      Rule::apply(halfway[i], out[0]);
+      Vec total = out[0][0];
+      CLIFFLESS_UNROLL for (int j = 1; j < Rule::kOut; ++j) total = add(total, out[0][j]);
       poison = mul_add(total, zero(), poison);
+      float* const row = args.to + tile.offset + i * args.row_step + at;
+      finish_tile(args.epilogue, Place<kWhole>{at, row, column_step, tile.columns}, out);
     }
   }
   return poison;

@@ -1,38 +1,35 @@
-#include "cpu/conv/staging/look_ahead.h"
+#include "cpu/conv/staging/chunks.h"
 
 namespace cliffless::conv {
 namespace {
 
-// Behind a staged copy, fetching only pays where the arithmetic is light.
-constexpr double kMostTermsPerFloat = 40;
+using namespace blocking::staging;
 
 }  // namespace
 
-void LookAhead::add_outputs(const float* out, const Box& box) {
+void Chunks::add_outputs(const float* out, const Box& box) {
   const Layout& layout = job_.problem.out;
   std::array<kernels::Prefetcher::Axis, kDims> axes;
   for (int dim = 0; dim < kDims; ++dim) axes[dim] = {box[dim].size(), layout[dim]};
   prefetcher_.add(out + layout.offset(box), axes);
 }
 
-bool LookAhead::pays(const Job& job, bool stages_input) {
+bool Chunks::fetching_pays(const Job& job, bool stages_input) {
   const double floats = job.working_floats();
   const double terms =
       job.problem.out_floats() * real(job.problem.in_channels) * job.problem.phase_taps();
-  return floats * kFloatBytes >= real(job.machine.l3_bytes) / 2 &&
-         (!stages_input || terms <= kMostTermsPerFloat * floats);
+  return job.outgrows_l3(floats) && (!stages_input || terms <= kMostTermsPerFloat * floats);
 }
 
-kernels::Prefetcher* LookAhead::start(const Operands& operands, const TaskQueue& queue, Index task,
-                                      const Box& box) {
-  if (!pays(job_, input_.is_copied())) return nullptr;
+kernels::Prefetcher* Chunks::start_fetching(const Operands& operands, Task task, const Box& box) {
+  if (!fetching_pays(job_, input_.is_copied())) return nullptr;
   const Correlation& problem = job_.problem;
   const bool is_last_chunk = box[kIn].end == problem.in_channels;
   Box next = box;
   if (!is_last_chunk) {
     next[kIn] = piece(box[kIn].end / tiling_.size[kIn], tiling_.size[kIn], problem.in_channels);
-  } else if (queue.has_following()) {
-    tiling_.place(task + 1, kOutputSet, next);
+  } else if (task.has_following) {
+    tiling_.place(task.index + 1, kOutputSet, next);
     next[kIn] = {0, tiling_.size[kIn]};
   }
   prefetcher_.clear();
