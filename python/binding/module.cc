@@ -10,7 +10,7 @@
 #include "norm.h"
 #include "pool.h"
 #include "rnn.h"
-#include "torch_executor.h"
+#include "torch/executor.h"
 #include "trace.h"
 
 namespace nb = nanobind;

@@ -21,7 +21,7 @@ INCLUDES = {
     "src/cpu/cost": {"cliffless", "base", "cpu/runtime", "cpu/kernels"},
     **{f"src/cpu/{name}": {"cliffless", "base", "problem", *CPU_BASICS} for name in OPERATIONS},
     "src/trace": {"rapidjson"},
-    "python/binding": {"cliffless", "trace", "nanobind"},
+    "python/binding": {"cliffless", "trace", "nanobind", "torch"},
 }
 SYSTEM_FOLDERS = {"linux", "sys"}
 

@@ -1,4 +1,4 @@
-#include "torch_executor.h"
+#include "torch/executor.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
