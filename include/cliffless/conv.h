@@ -14,9 +14,17 @@
 
 namespace cliffless {
 
+// Padding by name. kSame and kCausal leave ceil(input / stride) outputs, or in a transposed
+// convolution input × stride.
+enum class ConvPadding : std::uint8_t {
+  kValid,   // None.
+  kSame,    // At both ends, with any odd element at the end.
+  kCausal,  // No output sees a later input.
+};
+
 // One spatial axis. In a transposed convolution the pads crop the output, and `output_padding`
 // extends its end.
-struct ConvAxis {
+struct CLIFFLESS_API ConvAxis {
   Index input = 1;
   Index kernel = 1;
   Index stride = 1;
@@ -24,6 +32,10 @@ struct ConvAxis {
   Index pad_begin = 0;
   Index pad_end = 0;
   Index output_padding = 0;
+
+  // With the named pads in the place of its own, and any extension that they need added to
+  // `output_padding`. An axis that is invalid whatever its pads comes back as it is.
+  ConvAxis padded(ConvPadding padding, bool transposed = false) const;
 };
 
 // The geometry of a convolution. It says nothing of device, number type or layout.
@@ -45,10 +57,16 @@ struct CLIFFLESS_API ConvProblem {
 
   // Of one pass done directly, leaving out taps that fall on padding.
   double flops() const;
+  // The usual figure, in which those taps count.
+  double nominal_flops() const;
 
   // One line for logs and bug reports, such as "conv 8×64×56×56 → 128 kernel 3×3 pad 1×1".
   std::string to_string() const;
 };
+
+// ConvProblem::nominal_flops(), where only the shapes are known, as in a profile.
+CLIFFLESS_API double nominal_conv_flops(const Dims& input, const Dims& weight, const Dims& output,
+                                        bool transposed);
 
 // The strides of the three tensors; a gradient takes the place of the tensor it belongs to.
 // Those of a tensor that a pass does not touch are ignored.

@@ -19,6 +19,8 @@ enum class NormKind : std::uint8_t {
   kGroup,    // Each group of channels in each sample. Instance norm has a group per channel.
 };
 
+enum class NormPass : std::uint8_t { kForward, kBackward };
+
 // output = (input - mean) / sqrt(variance + epsilon) * weight + bias, with a weight and a bias per
 // channel. It says nothing of device, number type or layout.
 struct CLIFFLESS_API NormProblem {
@@ -27,17 +29,17 @@ struct CLIFFLESS_API NormProblem {
   Index groups = 1;  // Of kGroup alone.
   double epsilon = 1e-5;
 
-  // Throws Error unless the problem is valid. statistics() does so too.
+  // Throws Error unless the problem is valid. The next two do so too.
   void validate() const;
 
   // How many means there are: one per channel, or for kGroup one per sample and group.
   Index statistics() const;
 
+  double flops(NormPass pass) const;
+
   // One line for logs and bug reports, such as "group_norm 8×64×56×56 groups 32".
   std::string to_string() const;
 };
-
-enum class NormPass : std::uint8_t { kForward, kBackward };
 
 struct NormStrides {
   Dims input;

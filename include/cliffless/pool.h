@@ -15,6 +15,8 @@ namespace cliffless {
 
 enum class PoolKind : std::uint8_t { kMax, kAverage };
 
+enum class PoolPass : std::uint8_t { kForward, kGradInput };
+
 // One spatial axis.
 struct PoolAxis {
   Index input = 1;
@@ -36,11 +38,14 @@ struct CLIFFLESS_API PoolProblem {
   bool count_include_pad = true;
   Index divisor_override = 0;  // 0 stands for none.
 
-  // Throws Error unless the problem is valid. The next three do so too.
+  // Throws Error unless the problem is valid. The next four do so too.
   void validate() const;
 
   Dims input_shape() const;   // batch, channels, input...
   Dims output_shape() const;  // batch, channels, output...
+
+  // A comparison counts as one. Adaptive windows vary, and count at about their usual size.
+  double flops(PoolPass pass) const;
 
   // Whether the low 16 bits of an index tell the elements of a window apart.
   bool allows_short_indices() const;
@@ -55,8 +60,6 @@ struct PoolStrides {
   Dims output;
   Dims indices;  // Empty if there are none.
 };
-
-enum class PoolPass : std::uint8_t { kForward, kGradInput };
 
 // How to compute one pass of one problem in float32. Making a plan is arithmetic alone. A plan is
 // immutable and cheap to copy; several threads may run it at once, each with its own workspace.

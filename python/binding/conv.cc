@@ -5,11 +5,11 @@
 
 #include <vector>
 
+#include "addressed_plan.h"
 #include "cliffless/conv.h"
 #include "dims_caster.h"
 #include "layout.h"
 #include "machine.h"
-#include "without_gil.h"
 #include "workspace.h"
 
 namespace cliffless::binding {
@@ -18,11 +18,9 @@ namespace {
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-// A plan that knows its tensors' layouts and its threads, so that a call passes addresses alone.
-// The Python caller vouches that each address holds a float32 tensor of the planned layout.
-class AddressedPlan {
+class AddressedConv final : public AddressedPlan {
  public:
-  AddressedPlan(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
+  AddressedConv(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
                 Index bias_stride, Executor* executor, ConvAlgorithm algorithm)
       : plan_(problem, pass, strides, {machine_for(executor), algorithm}),
         executor_(executor),
@@ -31,31 +29,30 @@ class AddressedPlan {
         bias_{{problem.out_channels}, {bias_stride}},
         output_{problem.output_shape(), strides.output} {}
 
-  std::string describe() const { return plan_.describe(); }
+  std::string describe() const override { return plan_.describe(); }
   double estimated_seconds() const { return plan_.estimated_seconds(); }
 
-  void forward(Address input, Address weight, Address bias, Address output) const {
-    run(&ConvPlan::forward, input_.at(input), weight_.at(weight), bias_.at(bias),
-        output_.at(output));
-  }
-  void grad_input(Address grad_output, Address weight, Address grad_input) const {
-    run(&ConvPlan::grad_input, output_.at(grad_output), weight_.at(weight), input_.at(grad_input));
-  }
-  void grad_weight(Address input, Address grad_output, Address grad_weight) const {
-    run(&ConvPlan::grad_weight, input_.at(input), output_.at(grad_output), weight_.at(grad_weight));
-  }
-  void grad_bias(Address grad_output, Address grad_bias) const {
-    run(&ConvPlan::grad_bias, output_.at(grad_output), bias_.at(grad_bias));
+  void run(std::span<const Address> addresses, double /*momentum*/) const override {
+    require_count(addresses, 4);
+    const Tensor input = input_.at(addresses[0]);
+    const Tensor weight = weight_.at(addresses[1]);
+    const Tensor bias = bias_.at(addresses[2]);
+    const Tensor output = output_.at(addresses[3]);
+    const Workspace workspace(plan_.workspace_bytes());
+    const Resources resources{workspace.bytes(), executor_};
+    switch (plan_.pass()) {
+      case ConvPass::kForward:
+        return plan_.forward(input, weight, bias, output, resources);
+      case ConvPass::kGradInput:
+        return plan_.grad_input(output, weight, input, resources);
+      case ConvPass::kGradWeight:
+        return plan_.grad_weight(input, output, weight, resources);
+      case ConvPass::kGradBias:
+        return plan_.grad_bias(output, bias, resources);
+    }
   }
 
  private:
-  template <class Pass, class... Tensors>
-  void run(Pass pass, const Tensors&... tensors) const {
-    const WithoutGil unlocked;
-    const Workspace workspace(plan_.workspace_bytes());
-    (plan_.*pass)(tensors..., Resources{workspace.bytes(), executor_});
-  }
-
   ConvPlan plan_;
   Executor* executor_;
   Layout input_;
@@ -67,17 +64,31 @@ class AddressedPlan {
 }  // namespace
 
 void bind_conv(nb::module_& module) {
+  nb::enum_<ConvPadding>(module, "ConvPadding")
+      .value("valid", ConvPadding::kValid)
+      .value("same", ConvPadding::kSame)
+      .value("causal", ConvPadding::kCausal);
+
   nb::class_<ConvAxis>(module, "ConvAxis")
       .def(nb::init<Index, Index, Index, Index, Index, Index, Index>(), "input"_a, "kernel"_a,
-           "stride"_a, "dilation"_a, "pad_begin"_a, "pad_end"_a, "output_padding"_a);
+           "stride"_a, "dilation"_a, "pad_begin"_a = 0, "pad_end"_a = 0, "output_padding"_a = 0)
+      .def_ro("pad_begin", &ConvAxis::pad_begin)
+      .def_ro("pad_end", &ConvAxis::pad_end)
+      .def_ro("output_padding", &ConvAxis::output_padding)
+      .def("padded", &ConvAxis::padded, "padding"_a, "transposed"_a = false);
+
+  module.def("nominal_conv_flops", &nominal_conv_flops, "input"_a, "weight"_a, "output"_a,
+             "transposed"_a);
 
   nb::class_<ConvProblem>(module, "ConvProblem")
       .def(nb::init<Index, Index, Index, Index, std::vector<ConvAxis>, bool>(), "batch"_a,
            "in_channels"_a, "out_channels"_a, "groups"_a, "axes"_a, "transposed"_a)
+      .def_ro("axes", &ConvProblem::axes)
       .def("validate", &ConvProblem::validate)
       .def_prop_ro("input_shape", &ConvProblem::input_shape)
       .def_prop_ro("weight_shape", &ConvProblem::weight_shape)
       .def_prop_ro("output_shape", &ConvProblem::output_shape)
+      .def("nominal_flops", &ConvProblem::nominal_flops)
       .def("__str__", &ConvProblem::to_string);
 
   nb::enum_<ConvPass>(module, "ConvPass")
@@ -93,18 +104,13 @@ void bind_conv(nb::module_& module) {
   nb::class_<ConvStrides>(module, "ConvStrides")
       .def(nb::init<Dims, Dims, Dims>(), "input"_a, "weight"_a, "output"_a);
 
-  nb::class_<AddressedPlan>(module, "ConvPlan")
+  nb::class_<AddressedConv, AddressedPlan>(module, "ConvPlan")
       .def(nb::init<const ConvProblem&, ConvPass, const ConvStrides&, Index, Executor*,
                     ConvAlgorithm>(),
            "problem"_a, "conv_pass"_a, "strides"_a, "bias_stride"_a = 1,
            "executor"_a.none() = nb::none(), "algorithm"_a = ConvAlgorithm::kAuto,
            nb::keep_alive<1, 6>())
-      .def("describe", &AddressedPlan::describe)
-      .def("estimated_seconds", &AddressedPlan::estimated_seconds)
-      .def("forward", &AddressedPlan::forward)
-      .def("grad_input", &AddressedPlan::grad_input)
-      .def("grad_weight", &AddressedPlan::grad_weight)
-      .def("grad_bias", &AddressedPlan::grad_bias);
+      .def("estimated_seconds", &AddressedConv::estimated_seconds);
 }
 
 }  // namespace cliffless::binding

@@ -5,11 +5,11 @@
 
 #include <array>
 
+#include "addressed_plan.h"
 #include "cliffless/norm.h"
 #include "dims_caster.h"
 #include "layout.h"
 #include "machine.h"
-#include "without_gil.h"
 #include "workspace.h"
 
 namespace cliffless::binding {
@@ -21,13 +21,12 @@ using nb::literals::operator""_a;
 // Of the weight, the bias, the running mean and variance, the mean and the inverse deviation.
 using VectorStrides = std::array<Index, 6>;
 
-// A plan that knows its tensors' layouts and its threads, so that a call passes addresses alone.
-// The Python caller vouches that each address is 0 or holds a float32 tensor of the planned layout.
-class AddressedNormPlan {
+class AddressedNorm final : public AddressedPlan {
  public:
-  AddressedNormPlan(const NormProblem& problem, NormPass pass, const NormStrides& strides,
-                    const VectorStrides& vectors, Executor* executor)
+  AddressedNorm(const NormProblem& problem, NormPass pass, const NormStrides& strides,
+                const VectorStrides& vectors, Executor* executor)
       : plan_(problem, pass, strides, machine_for(executor)),
+        pass_(pass),
         executor_(executor),
         input_{problem.shape, strides.input},
         output_{problem.shape, strides.output},
@@ -40,37 +39,41 @@ class AddressedNormPlan {
         inverse_deviation_{{problem.statistics()}, {vectors[5]}},
         gradient_{{problem.shape[1]}, {1}} {}
 
-  std::string describe() const { return plan_.describe(); }
+  std::string describe() const override { return plan_.describe(); }
 
-  void forward(Address input, Address weight, Address bias, Address running_mean,
-               Address running_variance, Address output, Address mean, Address inverse_deviation,
-               double momentum) const {
-    run(&NormPlan::forward,
-        NormForward{input_.at(input), weight_.at(weight), bias_.at(bias), output_.at(output),
-                    mean_.at(mean), inverse_deviation_.at(inverse_deviation),
-                    running_mean_.at(running_mean), running_variance_.at(running_variance),
-                    momentum});
-  }
-
-  void backward(Address grad_output, Address input, Address weight, Address running_mean,
-                Address running_variance, Address mean, Address inverse_deviation,
-                Address grad_input, Address grad_weight, Address grad_bias) const {
-    run(&NormPlan::backward,
-        NormBackward{output_.at(grad_output), input_.at(input), weight_.at(weight), mean_.at(mean),
-                     inverse_deviation_.at(inverse_deviation), running_mean_.at(running_mean),
-                     running_variance_.at(running_variance), grad_input_.at(grad_input),
-                     gradient_.at(grad_weight), gradient_.at(grad_bias)});
+  void run(std::span<const Address> at, double momentum) const override {
+    const Workspace workspace(plan_.workspace_bytes());
+    const Resources resources{workspace.bytes(), executor_};
+    if (pass_ == NormPass::kForward) {
+      require_count(at, 8);
+      return plan_.forward({.input = input_.at(at[0]),
+                            .weight = weight_.at(at[1]),
+                            .bias = bias_.at(at[2]),
+                            .output = output_.at(at[5]),
+                            .mean = mean_.at(at[6]),
+                            .inverse_deviation = inverse_deviation_.at(at[7]),
+                            .running_mean = running_mean_.at(at[3]),
+                            .running_variance = running_variance_.at(at[4]),
+                            .momentum = momentum},
+                           resources);
+    }
+    require_count(at, 10);
+    plan_.backward({.grad_output = output_.at(at[0]),
+                    .input = input_.at(at[1]),
+                    .weight = weight_.at(at[2]),
+                    .mean = mean_.at(at[5]),
+                    .inverse_deviation = inverse_deviation_.at(at[6]),
+                    .running_mean = running_mean_.at(at[3]),
+                    .running_variance = running_variance_.at(at[4]),
+                    .grad_input = grad_input_.at(at[7]),
+                    .grad_weight = gradient_.at(at[8]),
+                    .grad_bias = gradient_.at(at[9])},
+                   resources);
   }
 
  private:
-  template <class Pass, class Tensors>
-  void run(Pass pass, const Tensors& tensors) const {
-    const WithoutGil unlocked;
-    const Workspace workspace(plan_.workspace_bytes());
-    (plan_.*pass)(tensors, Resources{workspace.bytes(), executor_});
-  }
-
   NormPlan plan_;
+  NormPass pass_;
   Executor* executor_;
   Layout input_;
   Layout output_;
@@ -95,6 +98,7 @@ void bind_norm(nb::module_& module) {
   nb::class_<NormProblem>(module, "NormProblem")
       .def(nb::init<NormKind, Dims, Index, double>(), "kind"_a, "shape"_a, "groups"_a, "epsilon"_a)
       .def("validate", &NormProblem::validate)
+      .def("flops", &NormProblem::flops, "norm_pass"_a)
       .def("__str__", &NormProblem::to_string);
 
   nb::enum_<NormPass>(module, "NormPass")
@@ -104,14 +108,11 @@ void bind_norm(nb::module_& module) {
   nb::class_<NormStrides>(module, "NormStrides")
       .def(nb::init<Dims, Dims, Dims>(), "input"_a, "output"_a, "grad_input"_a);
 
-  nb::class_<AddressedNormPlan>(module, "NormPlan")
+  nb::class_<AddressedNorm, AddressedPlan>(module, "NormPlan")
       .def(nb::init<const NormProblem&, NormPass, const NormStrides&, const VectorStrides&,
                     Executor*>(),
            "problem"_a, "norm_pass"_a, "strides"_a, "vector_strides"_a,
-           "executor"_a.none() = nb::none(), nb::keep_alive<1, 6>())
-      .def("describe", &AddressedNormPlan::describe)
-      .def("forward", &AddressedNormPlan::forward)
-      .def("backward", &AddressedNormPlan::backward);
+           "executor"_a.none() = nb::none(), nb::keep_alive<1, 6>());
 }
 
 }  // namespace cliffless::binding

@@ -11,11 +11,11 @@
 #include <utility>
 #include <vector>
 
+#include "addressed_plan.h"
 #include "cliffless/rnn.h"
 #include "dims_caster.h"
 #include "layout.h"
 #include "machine.h"
-#include "without_gil.h"
 #include "workspace.h"
 
 namespace cliffless::binding {
@@ -24,13 +24,13 @@ namespace {
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-using Addresses = std::vector<Address>;
+using Addresses = std::span<const Address>;
 
 // Reads a call's tensors from their slots, in the order that _native/__init__.pyi gives, and owns
 // the lists that the results point to.
 class SlotReader {
  public:
-  SlotReader(const RnnProblem& problem, std::span<const Layout> layouts, const Addresses& addresses)
+  SlotReader(const RnnProblem& problem, std::span<const Layout> layouts, Addresses addresses)
       : layers_(static_cast<std::size_t>(problem.layers)),
         tracks_(static_cast<std::size_t>(problem.layers * problem.directions())),
         layouts_(layouts),
@@ -109,7 +109,7 @@ class SlotReader {
   std::size_t layers_;
   std::size_t tracks_;  // Directions of layers.
   std::span<const Layout> layouts_;
-  std::span<const Address> addresses_;
+  Addresses addresses_;
   std::size_t slot_ = 0;
 
   std::vector<RnnWeights<const float>> weights_;
@@ -118,30 +118,32 @@ class SlotReader {
   std::vector<ConstTensor> layer_dropout_;
 };
 
-// A plan that knows its tensors' layouts and its threads, so that a call passes addresses alone.
-// The Python caller vouches that each address holds a tensor of the planned layout.
-class AddressedRnnPlan {
+class AddressedRnn final : public AddressedPlan {
  public:
-  AddressedRnnPlan(const RnnProblem& problem, const std::vector<std::pair<Dims, Dims>>& layouts,
-                   Executor* executor)
-      : plan_(problem, machine_for(executor)), executor_(executor) {
+  AddressedRnn(const RnnProblem& problem, const std::vector<std::pair<Dims, Dims>>& layouts,
+               bool is_backward, Executor* executor)
+      : plan_(problem, machine_for(executor)), is_backward_(is_backward), executor_(executor) {
     layouts_.reserve(layouts.size());
     for (const auto& [shape, strides] : layouts) layouts_.push_back({shape, strides});
   }
 
-  std::string describe() const { return plan_.describe(); }
+  std::string describe() const override { return plan_.describe(); }
   double estimated_seconds(bool backward) const {
     return plan_.estimated_seconds(backward ? RnnPass::kBackward : RnnPass::kForward);
   }
   std::size_t saved_floats() const { return plan_.saved_floats(); }
 
-  void forward(const Addresses& addresses) const {
+  void run(Addresses addresses, double /*momentum*/) const override {
+    is_backward_ ? backward(addresses) : forward(addresses);
+  }
+
+ private:
+  void forward(Addresses addresses) const {
     SlotReader slots(plan_.problem(), layouts_, addresses);
     const RnnInputs inputs = slots.inputs();
     float* const saved = slots.next<float>().data;
     const RnnOutputs<float> outputs = slots.outputs<float>();
 
-    const WithoutGil unlocked;
     const Workspace workspace(
         plan_.workspace_bytes(saved == nullptr ? RnnPass::kInference : RnnPass::kForward));
     const Resources resources{workspace.bytes(), executor_};
@@ -152,21 +154,20 @@ class AddressedRnnPlan {
     }
   }
 
-  void backward(const Addresses& addresses) const {
+  void backward(Addresses addresses) const {
     SlotReader slots(plan_.problem(), layouts_, addresses);
     const RnnInputs inputs = slots.inputs();
     const float* const saved = slots.next<const float>().data;
     const RnnOutputs<const float> grad_outputs = slots.outputs<const float>();
     const RnnGradients gradients = slots.gradients();
 
-    const WithoutGil unlocked;
     const Workspace workspace(plan_.workspace_bytes(RnnPass::kBackward));
     plan_.backward(inputs, {saved, saved_floats()}, grad_outputs, gradients,
                    Resources{workspace.bytes(), executor_});
   }
 
- private:
   RnnPlan plan_;
+  bool is_backward_;
   Executor* executor_;
   std::vector<Layout> layouts_;
 };
@@ -196,16 +197,16 @@ void bind_rnn(nb::module_& module) {
            "cell"_a, "steps"_a, "batch"_a, "input_size"_a, "hidden"_a, "projection"_a, "layers"_a,
            "direction"_a, "masked_output"_a, "update_gate_first"_a, "packed_rows"_a)
       .def("validate", &RnnProblem::validate)
+      .def("flops", &RnnProblem::flops)
       .def("__str__", &RnnProblem::to_string);
 
-  nb::class_<AddressedRnnPlan>(module, "RnnPlan")
-      .def(nb::init<const RnnProblem&, const std::vector<std::pair<Dims, Dims>>&, Executor*>(),
-           "problem"_a, "layouts"_a, "executor"_a.none() = nb::none(), nb::keep_alive<1, 4>())
-      .def("describe", &AddressedRnnPlan::describe)
-      .def("estimated_seconds", &AddressedRnnPlan::estimated_seconds, "backward"_a)
-      .def("saved_floats", &AddressedRnnPlan::saved_floats)
-      .def("forward", &AddressedRnnPlan::forward)
-      .def("backward", &AddressedRnnPlan::backward);
+  nb::class_<AddressedRnn, AddressedPlan>(module, "RnnPlan")
+      .def(
+          nb::init<const RnnProblem&, const std::vector<std::pair<Dims, Dims>>&, bool, Executor*>(),
+          "problem"_a, "layouts"_a, "is_backward"_a = false, "executor"_a.none() = nb::none(),
+          nb::keep_alive<1, 5>())
+      .def("estimated_seconds", &AddressedRnn::estimated_seconds, "backward"_a)
+      .def("saved_floats", &AddressedRnn::saved_floats);
 }
 
 }  // namespace cliffless::binding

@@ -82,7 +82,7 @@ def conv_grad_input(
     check_shape(problem, "grad_output", grad.shape, problem.output_shape)
     result = allocate(problem.input_shape, grad.is_channels_last)
     plan = ConvPlan(problem, ConvPass.grad_input, _strides(result, taps, grad))
-    plan.grad_input(grad.address, taps.address, result.address)
+    plan.run((result.address, taps.address, 0, grad.address))
     return result.array
 
 
@@ -103,7 +103,7 @@ def conv_grad_weight(
     check_shape(problem, "grad_output", grad.shape, problem.output_shape)
     result = allocate(problem.weight_shape, source.is_channels_last)
     plan = ConvPlan(problem, ConvPass.grad_weight, _strides(source, result, grad))
-    plan.grad_weight(source.address, grad.address, result.address)
+    plan.run((source.address, result.address, 0, grad.address))
     return result.array
 
 
@@ -119,7 +119,7 @@ def _forward(
         bias_address, bias_stride = offsets.address, offsets.strides[0]
     result = allocate(problem.output_shape, source.is_channels_last)
     plan = ConvPlan(problem, ConvPass.forward, _strides(source, taps, result), bias_stride)
-    plan.forward(source.address, taps.address, bias_address, result.address)
+    plan.run((source.address, taps.address, bias_address, result.address))
     return result.array
 
 

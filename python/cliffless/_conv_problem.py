@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, SupportsIndex, cast
 
-from cliffless._native import ConvAxis, ConvProblem
+from cliffless._native import ConvAxis, ConvPadding, ConvProblem
 
 Shape = tuple[int, ...]
 PerAxis = int | Sequence[int]
@@ -111,44 +111,18 @@ def _axes(sizes: Shape, kernel: Shape, arguments: ConvArguments) -> list[ConvAxi
     for size, taps, stride, dilation, padding, extension in zip(
         sizes, kernel, strides, dilations, paddings, extensions, strict=True
     ):
-        span = (taps - 1) * dilation + 1
-        if not isinstance(arguments.padding, str):
-            begin, end = _pad_pair(padding)
-        elif arguments.transposed:
-            begin, end, shortfall = _named_crop(arguments.padding, span, stride)
-            extension += shortfall
+        if isinstance(arguments.padding, str):
+            axis = ConvAxis(size, taps, stride, dilation, output_padding=extension)
+            axes.append(axis.padded(_named(arguments.padding), arguments.transposed))
         else:
-            begin, end = _named_pads(arguments.padding, size, span, stride)
-        ends = (_integer("padding", value) for value in (begin, end, extension))
-        axes.append(ConvAxis(size, taps, stride, dilation, *ends))
+            axes.append(ConvAxis(size, taps, stride, dilation, *_pad_pair(padding), extension))
     return axes
 
 
-def _named_pads(name: str, size: int, span: int, stride: int) -> tuple[int, int]:
-    """With "same" or "causal", the output has ceil(size / stride) elements."""
-    if name == "valid":
-        return 0, 0
-    if name == "causal":
-        return max(span - 1, 0), 0
-    _require_same(name)
-    total = max(span - 1 - (size - 1) % max(stride, 1), 0)
-    return total // 2, total - total // 2
-
-
-def _named_crop(name: str, span: int, stride: int) -> tuple[int, int, int]:
-    """The crops and the extension. With "same" or "causal" they leave size × stride elements."""
-    if name == "valid":
-        return 0, 0, 0
-    total, shortfall = max(span - stride, 0), max(stride - span, 0)
-    if name == "causal":
-        return 0, total, shortfall
-    _require_same(name)
-    return total // 2, total - total // 2, shortfall
-
-
-def _require_same(name: str) -> None:
-    if name != "same":
+def _named(name: str) -> ConvPadding:
+    if name not in ConvPadding.__members__:
         raise ValueError(f"padding is {name!r}, but must be 'same', 'valid', 'causal' or numbers")
+    return ConvPadding[name]
 
 
 def _pad_pair(padding: object) -> tuple[int, int]:

@@ -131,6 +131,29 @@ ConvStrides dense_strides(const ConvProblem& problem, bool channels_last) {
 
 }  // namespace
 
+ConvAxis ConvAxis::padded(ConvPadding padding, bool transposed) const {
+  const double extent = real(kernel) * real(dilation) + real(stride) + real(output_padding);
+  if (std::min({input, kernel, stride, dilation}) < 1 || output_padding < 0 ||
+      extent > kMaxExtent) {
+    return *this;
+  }
+  const Index span = span_of(*this);
+  ConvAxis axis = *this;
+  Index total = 0;
+  if (padding != ConvPadding::kValid && transposed) {
+    total = std::max<Index>(span - stride, 0);
+    axis.output_padding += std::max<Index>(stride - span, 0);
+  } else if (padding == ConvPadding::kSame) {
+    total = std::max<Index>(span - 1 - (input - 1) % stride, 0);
+  } else if (padding == ConvPadding::kCausal) {
+    total = span - 1;
+  }
+  axis.pad_begin = total / 2;
+  if (padding == ConvPadding::kCausal) axis.pad_begin = transposed ? 0 : total;
+  axis.pad_end = total - axis.pad_begin;
+  return axis;
+}
+
 void ConvProblem::validate() const {
   if (axes.empty() || axes.size() > 3) {
     fail(name_of(*this), ": there are ", axes.size(), " spatial axes, but must be 1 to 3");
@@ -172,6 +195,21 @@ double ConvProblem::flops() const {
     }
     flops *= products;
   }
+  return flops;
+}
+
+double ConvProblem::nominal_flops() const {
+  return nominal_conv_flops(input_shape(), weight_shape(), output_shape(), transposed);
+}
+
+double nominal_conv_flops(const Dims& input, const Dims& weight, const Dims& output,
+                          bool transposed) {
+  const Dims& positions = transposed ? input : output;  // Each meets every weight once.
+  double flops = 2;
+  for (std::size_t axis = 0; axis < positions.size(); ++axis) {
+    if (axis != 1) flops *= real(positions[axis]);
+  }
+  for (const Index size : weight) flops *= real(size);
   return flops;
 }
 

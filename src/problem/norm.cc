@@ -33,6 +33,15 @@ Index NormProblem::statistics() const {
   return kind == NormKind::kGroup ? shape[0] * groups : shape[1];
 }
 
+double NormProblem::flops(NormPass pass) const {
+  validate();
+  // Forward, a scale and a shift. Backward, sums of the gradient and of its product with the input,
+  // and a scale. Statistics that depend on the input add three operations to either.
+  double flops = (pass == NormPass::kForward ? 2 : 4) + (kind == NormKind::kRunning ? 0 : 3);
+  for (const Index size : shape) flops *= real(size);
+  return flops;
+}
+
 std::string NormProblem::to_string() const {
   if (kind == NormKind::kGroup) return text("group_norm ", shape, " groups ", groups);
   return text("batch_norm ", shape, kind == NormKind::kRunning ? " eval" : "");

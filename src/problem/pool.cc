@@ -93,6 +93,17 @@ Dims PoolProblem::output_shape() const {
   return shape;
 }
 
+double PoolProblem::flops(PoolPass pass) const {
+  double flops = 1;
+  for (const Index size : output_shape()) flops *= real(size);
+  if (kind == PoolKind::kMax && pass == PoolPass::kGradInput) return flops;
+  for (const PoolAxis& axis : axes) {
+    flops *=
+        real(axis.adaptive_output == 0 ? axis.kernel : ceil_div(axis.input, axis.adaptive_output));
+  }
+  return flops;
+}
+
 bool PoolProblem::allows_short_indices() const {
   validate();
   return window_span(*this) <= kLongestShortSpan;

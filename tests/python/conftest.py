@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import cliffless.torch
+from cliffless.torch._core import calls
 
 pytest.register_assert_rewrite("support")
 
@@ -12,4 +13,5 @@ def fresh_state():
     threads = torch.get_num_threads()
     yield
     cliffless.torch.disable()
+    calls.observe(None)
     torch.set_num_threads(threads)

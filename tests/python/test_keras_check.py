@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import cliffless.keras
 import cliffless.torch
+from cliffless.torch._core.calls import observe as observe_calls
 from keras_support import keras, observe, on_cliffless, torch_nn
 from support import assert_all_accurate, counting
 
@@ -155,9 +156,9 @@ def global_state():
     return pickle.dumps(generators), seeds, repr(of_keras), cliffless.torch.stats()
 
 
-def test_the_check_leaves_no_trace(monkeypatch):
+def test_the_check_leaves_no_trace():
     seen = []
-    monkeypatch.setattr("cliffless.torch._core.calls.observer", lambda *call: seen.append(call))
+    observe_calls(lambda *call: seen.append(call))
     before = global_state()
     hook = torch.nn.modules.module.register_module_forward_hook(lambda *call: seen.append(call))
     with hook, on_cliffless():

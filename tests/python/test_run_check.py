@@ -18,6 +18,7 @@ from cliffless._tools.run.check_conv import ConvCheck
 from cliffless._tools.run.ranks import Rank
 from cliffless._tools.run.recorder import Recorder
 from cliffless.torch._conv import calls as conv_calls
+from cliffless.torch._core.calls import observe as observe_calls
 from cliffless.torch._pool import calls as pool_calls
 from cliffless.torch._rnn import calls as rnn_calls
 from support import python
@@ -105,7 +106,7 @@ LEAKY = {
 def test_a_leak_as_small_as_rounding_is_caught(case, monkeypatch):
     work, evidence = LEAKY[case]
     assert checked(work).mismatches() == []
-    plant(monkeypatch, conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls.Forward, leak)
     run = checked(work)
     assert evidence in strays(run)["output"]
     assert run.rows[0].errors["output"] < summary.TOLERANCE  # The norm alone would pass it.
@@ -113,7 +114,7 @@ def test_a_leak_as_small_as_rounding_is_caught(case, monkeypatch):
 
 
 def test_rounding_at_the_scale_of_the_field_passes(monkeypatch):
-    plant(monkeypatch, conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls.Forward, leak)
     assert checked(lambda: convolve(image())).mismatches() == []
 
 
@@ -122,7 +123,7 @@ def test_a_gradient_that_widens_the_field_is_caught(monkeypatch):
         convolve(image().requires_grad_())[0, 0, 5, 5].backward()
 
     assert checked(work).mismatches() == []
-    plant(monkeypatch, conv_calls._Backward, leak)
+    plant(monkeypatch, conv_calls.Backward, leak)
     assert list(strays(checked(work))) == ["grad_input"]
 
 
@@ -132,7 +133,7 @@ def test_an_outlier_under_a_masked_loss_may_not_reach_the_weights(monkeypatch):
         output[:, :, 8:].sum().backward()
 
     assert checked(work).mismatches() == []
-    plant(monkeypatch, conv_calls._Backward, lambda _, results: results[1][0, 3, 0, 0].add_(40))
+    plant(monkeypatch, conv_calls.Backward, lambda _, results: results[1][0, 3, 0, 0].add_(40))
     assert strays(checked(work))["grad_weight"].startswith("[0, 3, 0, 0] is ")
 
 
@@ -145,13 +146,13 @@ def test_a_nan_may_not_change_the_bits_of_another_sample(monkeypatch):
             output.copy_(output.nextafter(output + 1))
 
     assert checked(work).mismatches() == []
-    plant(monkeypatch, conv_calls._Forward, redo)
+    plant(monkeypatch, conv_calls.Forward, redo)
     assert "in another sample" in strays(checked(work))["output"]
 
 
 @pytest.mark.parametrize(("place", "value"), [((0, 0, 7, 7), math.nan), ((0, 0, 6, 6), 1.0)])
 def test_a_nan_must_fill_its_field_and_no_more(place, value, monkeypatch):
-    plant(monkeypatch, conv_calls._Forward, lambda _, output: output[place].fill_(value))
+    plant(monkeypatch, conv_calls.Forward, lambda _, output: output[place].fill_(value))
     run = checked(lambda: convolve(image(math.nan, (0, 0, 5, 5))))
     assert strays(run)["output"].startswith(f"{list(place)} is {value:g}")
 
@@ -163,7 +164,7 @@ def test_a_later_call_with_other_data_is_checked_too(case, monkeypatch):
             convolve(image())
         LEAKY[case][0]()
 
-    plant(monkeypatch, conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls.Forward, leak)
     assert list(strays(checked(work))) == ["output"]
 
 
@@ -173,12 +174,12 @@ def test_few_calls_of_a_long_run_are_checked():
 
 
 def test_pytorchs_own_leak_raises_no_alarm(monkeypatch):
-    run_stock = conv_calls._Forward.run_stock
+    run_stock = conv_calls.Forward.run_stock
 
     def leaky(self, operands):
         return run_stock(self, operands) * 1.01 + tile_rounding(operands[0])
 
-    monkeypatch.setattr(conv_calls._Forward, "run_stock", leaky)
+    monkeypatch.setattr(conv_calls.Forward, "run_stock", leaky)
     run = checked(lambda: convolve(image(0)))
     assert (run.mismatches(), run.rows[0].checked_calls) == ([], 1)
 
@@ -211,7 +212,7 @@ def random_layer(seed):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("seed", range(60))
-def test_the_reference_is_pytorchs_in_float64_and_healthy_layers_meet_it(seed, monkeypatch):
+def test_the_reference_is_pytorchs_in_float64_and_healthy_layers_meet_it(seed):
     layer, (x, weight, bias) = random_layer(seed)
     x[0, :, :4] = (0, 1e9, 1e-39, math.inf, math.nan, -3e38)[seed % 6]
     weight[..., : seed % 2] = 0
@@ -231,7 +232,7 @@ def test_the_reference_is_pytorchs_in_float64_and_healthy_layers_meet_it(seed, m
         directions.append(call.direction)
         return results
 
-    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
+    observe_calls(observe)
     with cliffless.torch.enabled():
         output = layer(*(tensor.requires_grad_() for tensor in (x, weight, bias)))
         output.backward(torch.randn_like(output).relu())
@@ -243,11 +244,11 @@ def crash(*_):
 
 
 def test_a_convolution_is_still_checked_where_pytorch_crashes(monkeypatch):
-    monkeypatch.setattr(conv_calls._Forward, "run_stock", crash)
+    monkeypatch.setattr(conv_calls.Forward, "run_stock", crash)
     run = checked(lambda: convolve(image(0)), compare=True)
     assert "Check passed: 1 result" in summary.render(run)
     assert "forward. PyTorch crashed (Segmentation fault)." in summary.render(run)
-    plant(monkeypatch, conv_calls._Forward, leak)
+    plant(monkeypatch, conv_calls.Forward, leak)
     assert list(strays(checked(lambda: convolve(image(0))))) == ["output"]
 
 

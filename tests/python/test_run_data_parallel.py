@@ -46,10 +46,10 @@ if __name__ == "__main__":
 
 BROKEN_KERNEL = """
 import torch
-from cliffless.torch._conv.calls import _Forward
+from cliffless.torch._conv.calls import Forward
 
-run = _Forward.run
-_Forward.run = lambda self, operands: run(self, operands) * 1.01
+run = Forward.run
+Forward.run = lambda self, operands: run(self, operands) * 1.01
 torch.conv1d(torch.randn(2, 3, 20), torch.randn(4, 3, 3))
 """
 

@@ -10,6 +10,7 @@ import torch
 
 import cliffless.torch
 from cliffless._tools.run import check, summary
+from cliffless.torch._core.calls import observe as observe_calls
 from support import python
 
 TRAINING = """
@@ -46,14 +47,14 @@ print(torch.rand(1).item())
 """
 
 BROKEN_KERNEL = """
-from cliffless.torch._conv.calls import _Backward
+from cliffless.torch._conv.calls import Backward
 
-run = _Backward.run
+run = Backward.run
 def run_wrongly(self, operands):
     results = run(self, operands)
     results[1][0, 0, 0, 0] += results[1].norm() / 100
     return results
-_Backward.run = run_wrongly
+Backward.run = run_wrongly
 """
 
 
@@ -109,7 +110,7 @@ def test_recurrent_layers(tmp_path):
     assert "Declined" not in result.stderr
 
 
-def test_check_finds_a_wrong_recurrent_gradient(monkeypatch):
+def test_check_finds_a_wrong_recurrent_gradient():
     errors = {}
 
     def observe(call, operands):
@@ -119,7 +120,7 @@ def test_check_finds_a_wrong_recurrent_gradient(monkeypatch):
         errors.update(check.errors(call, operands, results))
         return results
 
-    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
+    observe_calls(observe)
     with cliffless.torch.enabled():
         torch.nn.GRU(6, 8)(torch.randn(5, 4, 6))[0].sum().backward()
     assert [name for name in errors if errors[name] > summary.TOLERANCE] == ["grad_weight_hh_l0"]
@@ -129,7 +130,7 @@ def test_check_finds_a_wrong_recurrent_gradient(monkeypatch):
     ("poison_input", "poison_output", "is_mismatch"),
     [(math.nan, None, False), (math.inf, None, False), (0, math.nan, True), (math.nan, 99, True)],
 )
-def test_check_with_non_finite_values(poison_input, poison_output, is_mismatch, monkeypatch):
+def test_check_with_non_finite_values(poison_input, poison_output, is_mismatch):
     errors = {}
 
     def observe(call, operands):
@@ -141,7 +142,7 @@ def test_check_with_non_finite_values(poison_input, poison_output, is_mismatch, 
 
     x = torch.randn(2, 3, 20)
     x[0, 0, 0] = poison_input
-    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
+    observe_calls(observe)
     with cliffless.torch.enabled():
         torch.conv1d(x, torch.randn(4, 3, 3))
     assert (errors["output"] > summary.TOLERANCE) == is_mismatch

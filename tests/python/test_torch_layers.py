@@ -13,6 +13,7 @@ from torch.func import functional_call
 from torch.profiler import profile
 from torch.testing._internal.two_tensor import TwoTensor
 
+from cliffless.torch._core.calls import observe as observe_calls
 from support import (
     BACKWARD,
     FORWARD,
@@ -173,7 +174,7 @@ def test_only_wanted_gradients_are_returned(wanted):
 
 @pytest.mark.parametrize("name", ["dense", "same_1d"])
 @pytest.mark.parametrize("index", range(3))
-def test_gradients_nobody_asked_for_are_not_computed(name, index, monkeypatch):
+def test_gradients_nobody_asked_for_are_not_computed(name, index):
     computed = []
 
     def observe(call, operands):
@@ -182,7 +183,7 @@ def test_gradients_nobody_asked_for_are_not_computed(name, index, monkeypatch):
 
     function, (x, *parameters) = as_function(name)
     tensors = x.requires_grad_(), *parameters
-    monkeypatch.setattr("cliffless.torch._core.calls.observer", observe)
+    observe_calls(observe)
     with on_our_kernels(FORWARD, BACKWARD):
         torch.autograd.grad(function(*tensors).sum(), tensors[index])
     assert [i for i, gradient in enumerate(computed[-1]) if gradient is not None] == [index]

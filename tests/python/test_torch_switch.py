@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import cliffless.torch
-from cliffless.torch._conv import calls as conv_calls
+from cliffless.torch._conv import operators as conv_operators
 from support import BACKWARD, FORWARD, counting, on_our_kernels, python
 
 
@@ -108,11 +108,11 @@ def test_other_devices_and_layouts_never_reach_us(convert, padding):
 
 
 def test_the_plan_cache_does_not_grow_with_shapes():
-    cache = conv_calls._forward_calls
+    cache = conv_operators.OVERRIDES[0]._cache
     with on_our_kernels(FORWARD):
         for length in range(1, 2 * cache.CAPACITY):
             assert torch.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 1)).sum() == length
-    assert 0 < len(cache) <= cache.CAPACITY
+    assert 0 < cache.size() <= cache.CAPACITY
 
 
 def test_an_unknown_algorithm_is_named():

@@ -1,9 +1,10 @@
 #include "torch/executor.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <stdexcept>
+
+#include "torch/stable_api.h"
 
 namespace cliffless::binding {
 namespace {
@@ -12,10 +13,7 @@ bool in_forked_child = false;  // Written only while the child has a single thre
 
 template <class Function>
 Function find_function(const std::string& library, const std::string& name) {
-  void* const handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (handle == nullptr) throw std::runtime_error(library + " is not loaded");
-  void* const function = dlsym(handle, name.c_str());
-  dlclose(handle);
+  void* const function = find_symbol(library, name);
   if (function == nullptr) throw std::runtime_error(library + " does not provide " + name);
   return reinterpret_cast<Function>(function);
 }

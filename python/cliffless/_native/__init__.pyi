@@ -10,22 +10,39 @@ def instruction_set() -> str:
 class Executor:
     def threads(self) -> int: ...
 
-class TorchExecutor(Executor):
-    def __init__(self, library: str, /) -> None: ...
+class Plan:
+    """Runs on raw addresses. Each must be 0, for absent, or hold a tensor of the planned layout."""
+
+    def describe(self) -> str: ...
+    def run(self, addresses: Sequence[int], /) -> None: ...
+
+class ConvPadding(enum.Enum):
+    valid = 0
+    same = 1
+    causal = 2
 
 class ConvAxis:
+    pad_begin: int
+    pad_end: int
+    output_padding: int
     def __init__(
         self,
         input: int,
         kernel: int,
         stride: int,
         dilation: int,
-        pad_begin: int,
-        pad_end: int,
-        output_padding: int,
+        pad_begin: int = 0,
+        pad_end: int = 0,
+        output_padding: int = 0,
     ) -> None: ...
+    def padded(self, padding: ConvPadding, transposed: bool = False) -> ConvAxis: ...
+
+def nominal_conv_flops(
+    input: Sequence[int], weight: Sequence[int], output: Sequence[int], transposed: bool
+) -> float: ...
 
 class ConvProblem:
+    axes: list[ConvAxis]
     def __init__(
         self,
         batch: int,
@@ -36,6 +53,7 @@ class ConvProblem:
         transposed: bool,
     ) -> None: ...
     def validate(self) -> None: ...
+    def nominal_flops(self) -> float: ...
     @property
     def input_shape(self) -> tuple[int, ...]: ...
     @property
@@ -58,8 +76,8 @@ class ConvStrides:
         self, input: Sequence[int], weight: Sequence[int], output: Sequence[int]
     ) -> None: ...
 
-class ConvPlan:
-    """Runs on raw addresses, which must hold float32 tensors of the planned layout."""
+class ConvPlan(Plan):
+    """Takes the input, the weight, the bias and the output, or their gradients in their places."""
 
     def __init__(
         self,
@@ -70,12 +88,7 @@ class ConvPlan:
         executor: Executor | None = None,
         algorithm: ConvAlgorithm = ...,
     ) -> None: ...
-    def describe(self) -> str: ...
     def estimated_seconds(self) -> float: ...
-    def forward(self, input: int, weight: int, bias: int, output: int, /) -> None: ...
-    def grad_input(self, grad_output: int, weight: int, grad_input: int, /) -> None: ...
-    def grad_weight(self, input: int, grad_output: int, grad_weight: int, /) -> None: ...
-    def grad_bias(self, grad_output: int, grad_bias: int, /) -> None: ...
 
 class RnnCell(enum.Enum):
     lstm = 0
@@ -108,28 +121,27 @@ class RnnProblem:
         update_gate_first: bool,
         packed_rows: int,
     ) -> None: ...
+    def flops(self) -> float: ...
     def validate(self) -> None: ...
 
-class RnnPlan:
-    """Runs on raw addresses: one for each slot, which has a shape and strides. Zero is absent.
+class RnnPlan(Plan):
+    """Takes an address for each slot, which has a shape and strides.
 
     The slots are, with the names of cliffless/rnn.h:
     1. the sequence, the two initial states, and five weights for each direction of each layer;
     2. batch_sizes, lengths, mask, two dropout masks for each direction of each layer, and
        layer_dropout for each layer but the last;
-    3. `saved`, dense whatever its layout says; without it, `forward` infers;
-    4. the output and the two final states, or for `backward` their gradients;
-    5. for `backward` alone, the gradients of 1.
+    3. `saved`, dense whatever its layout says; without it, the plan infers;
+    4. the output and the two final states, or going backward their gradients;
+    5. going backward alone, the gradients of 1.
     """
 
     def __init__(
         self,
         problem: RnnProblem,
         layouts: Sequence[tuple[Sequence[int], Sequence[int]]],
+        is_backward: bool = False,
         executor: Executor | None = None,
     ) -> None: ...
-    def describe(self) -> str: ...
     def estimated_seconds(self, backward: bool) -> float: ...
     def saved_floats(self) -> int: ...
-    def forward(self, addresses: Sequence[int], /) -> None: ...
-    def backward(self, addresses: Sequence[int], /) -> None: ...

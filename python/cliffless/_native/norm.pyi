@@ -1,7 +1,7 @@
 import enum
 from collections.abc import Sequence
 
-from cliffless._native import Executor
+from cliffless._native import Executor, Plan
 
 __all__ = ["NormKind", "NormPass", "NormPlan", "NormProblem", "NormStrides"]
 
@@ -15,6 +15,7 @@ class NormProblem:
         self, kind: NormKind, shape: Sequence[int], groups: int, epsilon: float
     ) -> None: ...
     def validate(self) -> None: ...
+    def flops(self, norm_pass: NormPass) -> float: ...
 
 class NormPass(enum.Enum):
     forward = 0
@@ -25,8 +26,10 @@ class NormStrides:
         self, input: Sequence[int], output: Sequence[int], grad_input: Sequence[int]
     ) -> None: ...
 
-class NormPlan:
-    """Runs on raw addresses, which must be 0 or hold float32 tensors of the planned layout.
+class NormPlan(Plan):
+    """Takes, forward: the input, the weight, the bias, the running mean and variance, the output,
+    the mean and the inverse deviation. Backward: the output's gradient, the input, the weight, the
+    running mean and variance, the mean, the inverse deviation and the three gradients.
 
     `vector_strides` are those of the weight, the bias, the running mean and variance, the mean and
     the inverse deviation. The gradients of the weight and the bias are dense.
@@ -39,32 +42,4 @@ class NormPlan:
         strides: NormStrides,
         vector_strides: Sequence[int],
         executor: Executor | None = None,
-    ) -> None: ...
-    def describe(self) -> str: ...
-    def forward(
-        self,
-        input: int,
-        weight: int,
-        bias: int,
-        running_mean: int,
-        running_variance: int,
-        output: int,
-        mean: int,
-        inverse_deviation: int,
-        momentum: float,
-        /,
-    ) -> None: ...
-    def backward(
-        self,
-        grad_output: int,
-        input: int,
-        weight: int,
-        running_mean: int,
-        running_variance: int,
-        mean: int,
-        inverse_deviation: int,
-        grad_input: int,
-        grad_weight: int,
-        grad_bias: int,
-        /,
     ) -> None: ...

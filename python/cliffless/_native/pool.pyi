@@ -1,7 +1,7 @@
 import enum
 from collections.abc import Sequence
 
-from cliffless._native import Executor
+from cliffless._native import Executor, Plan
 
 class PoolKind(enum.Enum):
     max = 0
@@ -35,25 +35,20 @@ class PoolProblem:
     ) -> None: ...
     @property
     def output_shape(self) -> tuple[int, ...]: ...
-    @property
-    def allows_short_indices(self) -> bool: ...
+    def flops(self, pool_pass: PoolPass) -> float: ...
 
 class PoolStrides:
     def __init__(
         self, input: Sequence[int], output: Sequence[int], indices: Sequence[int]
     ) -> None: ...
 
-class PoolPlan:
-    """Takes the addresses of tensors with the planned strides. Absent indices are ignored."""
+class PoolPlan(Plan):
+    """Takes the input, the output and the indices, or gradients in the first two places."""
 
     def __init__(
         self,
         problem: PoolProblem,
         pool_pass: PoolPass,
         strides: PoolStrides,
-        has_short_indices: bool,
         executor: Executor,
     ) -> None: ...
-    def describe(self) -> str: ...
-    def forward(self, input: int, output: int, indices: int, /) -> None: ...
-    def grad_input(self, grad_output: int, indices: int, grad_input: int, /) -> None: ...

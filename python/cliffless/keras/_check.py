@@ -11,6 +11,7 @@ import keras
 import torch
 from torch import Tensor
 
+from cliffless._native.torch import Tally
 from cliffless.keras._internals import Unknown, find
 from cliffless.keras._patch import Function, Patch
 from cliffless.torch._core import calls, stats
@@ -80,11 +81,14 @@ def _memory_order(tensor: Tensor) -> list[int]:
 @contextlib.contextmanager
 def _unrecorded() -> Iterator[None]:
     """Keeps the trials out of stats(), the warnings, and the layers that `cliffless run` lists."""
-    before = calls.observer, stats.ran, stats.declined
-    calls.observer, stats.ran, stats.declined = None, defaultdict(int), defaultdict(int)
+    before = stats.ran, stats.declined
+    stats.ran, stats.declined = defaultdict(Tally), defaultdict(int)
+    observer = calls.observe(lambda call, operands: call.run(operands))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        calls.observer, stats.ran, stats.declined = before
+        calls.forget_plans()  # Those that were made here would count into the wrong tallies.
+        calls.observe(observer)
+        stats.ran, stats.declined = before

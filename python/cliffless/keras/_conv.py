@@ -3,33 +3,30 @@
 What falls back to Keras still reaches PyTorch's operator, which runs or counts it.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
-import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape
+from cliffless._native import ConvAxis, ConvPadding
 from cliffless.keras import _trials
 from cliffless.keras._conv_rehearsal import Habits, Options, is_rehearsing, per_axis, rehearse
 from cliffless.keras._internals import find
 from cliffless.keras._patch import Patch, decline, overrides
 from cliffless.keras._tensors import match_unit_axes, to_tensor
 from cliffless.torch._conv.autograd import convolve
-from cliffless.torch._conv.calls import Geometry
-from cliffless.torch._core.calls import CallCache
+from cliffless.torch._conv.calls import Geometry, onednn_stays_as_it_is
+from cliffless.torch._core.calls import cached
 from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph
-from cliffless.torch._core.internals import is_onednn_enabled
 
 
 class _Recipe(NamedTuple):
     geometry: Geometry
     stores_channels_last: bool
     habits: Habits
-
-
-_recipes: CallCache[Any] = CallCache()
+    assumption: Callable[[], bool]
 
 
 def _convolve(x: Any, kernel: Any, bias: Any, options: Options) -> Any:
@@ -40,7 +37,7 @@ def _convolve(x: Any, kernel: Any, bias: Any, options: Options) -> Any:
     rank = x.dim() - 2
     if not (are_plain(x, kernel, bias) and 1 <= rank <= 3 and kernel.dim() == x.dim()):
         return NotImplemented
-    recipe = _recipe(x, kernel, bias is not None, options)
+    recipe = _recipe(x, kernel, bias is not None, options, (x.requires_grad, kernel.requires_grad))
     if recipe is None:
         return NotImplemented
     if needs_graph(x, kernel, bias):
@@ -57,18 +54,12 @@ def _convolve(x: Any, kernel: Any, bias: Any, options: Options) -> Any:
     return match_unit_axes(output.movedim(1, channel_axis), recipe.habits.strides)
 
 
-def _recipe(x: Tensor, kernel: Tensor, has_bias: bool, options: Options) -> _Recipe | None:
-    key: Hashable = (
-        x.shape, x.stride(), x.requires_grad, kernel.shape, kernel.stride(), kernel.requires_grad,
-        has_bias, options, torch.get_num_threads(), is_onednn_enabled(),
-    )  # fmt: skip
-    recipe: _Recipe | None = _recipes.get(key)
-    return recipe or _recipes.keep(key, _make_recipe(x, kernel, has_bias, options))
-
-
-def _make_recipe(x: Tensor, kernel: Tensor, has_bias: bool, options: Options) -> _Recipe | None:
+@cached
+def _recipe(
+    x: Tensor, kernel: Tensor, has_bias: bool, options: Options, _require_grad: tuple[bool, bool]
+) -> _Recipe | None:
     """None leaves Keras to judge odd arguments."""
-    if options.padding not in ("valid", "same", "causal") or 0 in (*x.shape, *kernel.shape):
+    if options.padding not in ConvPadding.__members__ or 0 in (*x.shape, *kernel.shape):
         return None
     try:
         habits = rehearse(x, kernel, has_bias, options)
@@ -83,7 +74,7 @@ def _make_recipe(x: Tensor, kernel: Tensor, has_bias: bool, options: Options) ->
     pixel_strides = [stride for size, stride in axes if size > 1]
     if channels > 1 and pixel_strides:  # Otherwise the two layouts are one.
         channels_last = channel_stride < min(pixel_strides)
-    return _Recipe(geometry, channels_last, habits)
+    return _Recipe(geometry, channels_last, habits, onednn_stays_as_it_is())
 
 
 def _geometry(shape: Shape, kernel: Shape, options: Options) -> Geometry | None:
@@ -102,20 +93,11 @@ def _geometry(shape: Shape, kernel: Shape, options: Options) -> Geometry | None:
         if any(extra >= stride for extra, stride in zip(extension, strides, strict=True)):
             return None
     else:
-        axes = zip(sizes, kernel[:-2], strides, dilation, strict=True)
-        pads = [_pads(options.padding, *axis) for axis in axes]
+        unpadded = map(ConvAxis, sizes, kernel[:-2], strides, dilation)
+        axes = [axis.padded(ConvPadding[options.padding]) for axis in unpadded]
+        pads = [(axis.pad_begin, axis.pad_end) for axis in axes]
         extension, groups = (0,), channels // kernel[-2]
-    shared, excess = tuple(map(min, pads)), tuple(end - begin for begin, end in pads)
-    excess = excess if any(excess) else ()
-    return Geometry(strides, shared, dilation, options.transposed, extension, groups, excess)
-
-
-def _pads(padding: str, size: int, taps: int, stride: int, dilation: int) -> tuple[int, int]:
-    reach = (taps - 1) * dilation
-    if padding == "same":
-        total = max(reach - (size - 1) % stride, 0)
-        return total // 2, total - total // 2
-    return reach if padding == "causal" else 0, 0
+    return Geometry(strides, (), dilation, options.transposed, extension, groups).with_pads(pads)
 
 
 def _hashable(value: Any) -> Any:

@@ -8,6 +8,7 @@ from keras import activations
 from keras.layers import GRU, LSTM, GRUCell, LSTMCell, SimpleRNNCell
 from torch import Tensor
 
+from cliffless._torch_internals import has_hooks
 from cliffless.keras import _trials
 from cliffless.keras._patch import Patch, decline, overrides
 from cliffless.keras._tensors import to_tensor
@@ -89,8 +90,7 @@ def _kind_of(cell: Any) -> Cell:
 
 def is_observed(layer: Any) -> bool:
     """Whether somebody would miss it, were the layer not called."""
-    hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
-    return bool(hooks) or layer.activity_regularizer is not None
+    return has_hooks(layer) or layer.activity_regularizer is not None
 
 
 def _name_of(function: object) -> str:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from cliffless._torch_internals import current_weights
 from cliffless.torch._core import stats
 from cliffless.torch._core.dispatch import (
     Declined,
@@ -53,7 +54,7 @@ class _WithDropout(nn.RNNBase):
 
     @hidden_from_dynamo
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
-        self._update_flat_weights()
+        weights = current_weights(self)
         is_lstm = self._cell == "lstm"
         states = self._states_of(hx)
         sequence = input.data if isinstance(input, PackedSequence) else input
@@ -61,7 +62,7 @@ class _WithDropout(nn.RNNBase):
             kind = type(input).__name__
             raise TypeError(f"{self.mode}: input is a {kind}, not a tensor or a PackedSequence")
         drops = self.training and (self.recurrent_dropout or self.input_dropout)
-        if not drops and self._is_for_pytorch(sequence, states):
+        if not drops and self._is_for_pytorch((sequence, *states, *weights)):
             return super().forward(input, hx)  # type: ignore[no-any-return]
 
         output: Tensor | PackedSequence
@@ -97,15 +98,15 @@ class _WithDropout(nn.RNNBase):
             raise RuntimeError(f"lstm expects two hidden states, not {len(states)}")
         return states
 
-    def _is_for_pytorch(self, sequence: Tensor, states: list[Tensor]) -> bool:
+    def _is_for_pytorch(self, tensors: tuple[Tensor, ...]) -> bool:
         """Without our masks, PyTorch's own operator beats a loop wherever our kernels cannot go."""
         if torch.compiler.is_dynamo_compiling():
             return True
         try:
-            require_plain(tensors := (sequence, *states, *self._flat_weights))
+            require_plain(tensors)
             require_float32(*tensors)
         except Declined as declined:
-            if not (sequence.is_cpu and is_on("recurrent")):  # Or it counts there.
+            if not (tensors[0].is_cpu and is_on("recurrent")):  # Or it counts there.
                 stats.decline(self._cell, declined.reason)
             return True
         return False
@@ -129,7 +130,7 @@ class _WithDropout(nn.RNNBase):
         direction: Any = "both" if self.bidirectional else "forward"
         settings = Settings(self._cell, self.num_layers, direction, self.batch_first and not packed)
         hidden, cell = (*(_permute(state, order) for state in states), None, None)[:2]
-        weights = group_weights(settings, self._flat_weights, self.bias)
+        weights = group_weights(settings, current_weights(self), self.bias)
         inputs = Inputs(sequence, weights, hidden, cell, batch_sizes)
         if self.training:
             inputs = self._with_masks(settings, inputs, order)

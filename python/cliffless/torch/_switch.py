@@ -26,7 +26,7 @@ _FAMILIES = {
 
 class _Choice(NamedTuple):
     families: frozenset[str] = frozenset()
-    algorithm: str = "auto"
+    algorithm: _native.ConvAlgorithm = _native.ConvAlgorithm.auto
 
 
 _lock = threading.RLock()  # A signal handler may switch in the midst of a switch.
@@ -76,7 +76,7 @@ def _choose(exclude: Iterable[str], algorithm: str) -> _Choice:
         choices = " or ".join(map(repr, algorithms))
         raise ValueError(f"algorithm is {algorithm!r}, but must be {choices}")
     _native.instruction_set()  # Reports a bad CLIFFLESS_* variable here, not inside a model.
-    return _Choice(frozenset(_FAMILIES.keys() - excluded), algorithm)
+    return _Choice(frozenset(_FAMILIES.keys() - excluded), _native.ConvAlgorithm[algorithm])
 
 
 def _replace(choice: _Choice) -> None:
@@ -87,5 +87,6 @@ def _replace(choice: _Choice) -> None:
 
 def _enforce() -> None:
     global _active
-    _active, conv_calls.algorithm = next(reversed(_choices.values()))
+    _active, algorithm = next(reversed(_choices.values()))
+    conv_calls.use_algorithm(algorithm)
     registry.turn_on_only({family: _FAMILIES[family] for family in _active})

@@ -36,9 +36,7 @@ def _cpu_flops(clock: Clock) -> float:
     pixels = rows * width, 1, width
     strides = ConvStrides(pixels, right[..., None].stride(), pixels)
     plan = ConvPlan(problem, ConvPass.forward, strides, 1, EXECUTOR)
-    jobs: list[Job] = [
-        lambda: plan.forward(left.data_ptr(), right.data_ptr(), 0, result.data_ptr())
-    ]
+    jobs: list[Job] = [lambda: plan.run((left.data_ptr(), right.data_ptr(), 0, result.data_ptr()))]
     if torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"):  # type: ignore[attr-defined]
         jobs.append(lambda: torch.mm(left, right, out=result))
     return 2 * rows * width**2 / min(_best_seconds(clock, job) for job in jobs)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cliffless._conv_problem import Shape, spell
+from cliffless._conv_problem import ConvArguments, Shape, make_problem, spell
+from cliffless._native import nominal_conv_flops
 from cliffless._tools.diagnose.columns import by_kind, members, outermost
 from cliffless._tools.diagnose.roofs import Roof
 from cliffless._tools.diagnose.run import Run, item_size
@@ -46,8 +47,8 @@ class Geometry:
 
     @property
     def flops(self) -> int:
-        pixels = (self.input if self.transposed else self.output)[2:]
-        return 2 * self.passes * self.input[0] * math.prod(pixels) * math.prod(self.weight)
+        one_pass = nominal_conv_flops(self.input, self.weight, self.output, self.transposed)
+        return self.passes * int(one_pass)
 
     @property
     def item_size(self) -> int:
@@ -147,7 +148,7 @@ def geometry(trace: Trace, event: int, gradients: int = 0) -> Geometry | None:
 
 
 def _is_tensor(shape: tuple[Any, ...], rank: int) -> bool:
-    return len(shape) == rank > 2 and all(
+    return len(shape) == rank in (3, 4, 5) and all(
         type(size) is int and 0 < size < 1 << 40 for size in shape
     )
 
@@ -160,14 +161,14 @@ def _per_axis(text: str, axes: int) -> Shape:
 def _output(
     image: Shape, weight: Shape, lists: list[Shape], transposed: bool, groups: int
 ) -> Shape:
-    sizes = []
-    for size, taps, stride, pad, dilation, extra in zip(image[2:], weight[2:], *lists, strict=True):
-        reach = (taps - 1) * dilation + 1 - 2 * pad
-        sizes.append(
-            (size - 1) * stride + reach + extra if transposed else (size - reach) // stride + 1
-        )
-    channels = weight[1] * groups if transposed else weight[0]
-    return (image[0], channels, *sizes) if min(sizes) > 0 else ()
+    stride, padding, dilation, extension = lists
+    arguments = ConvArguments(
+        stride, padding, dilation, groups, transposed, extension if transposed else 0
+    )
+    try:
+        return make_problem(image, weight, arguments).output_shape
+    except ValueError:
+        return ()
 
 
 def _from_onednn(details: Details, transposed: bool) -> Geometry | None:

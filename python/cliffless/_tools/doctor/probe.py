@@ -5,8 +5,10 @@ import importlib.util
 import json
 import os
 import re
+import runpy
 import sys
 import warnings
+from pathlib import Path
 
 MARK = "cliffless-probe:"  # Sets our lines apart from whatever an import prints.
 
@@ -38,9 +40,9 @@ def _describe_pytorch() -> None:
     )
     if torch.version.cuda is None:
         return
-    # get_arch_list() is empty in some versions just when it matters: where CUDA does not start.
-    flags = getattr(torch._C, "_cuda_getArchFlags", str)() or ""
-    _say(architectures=flags.split() or torch.cuda.get_arch_list())
+    # By its path, since importing the package would load our extension.
+    internals = runpy.run_path(str(Path(__file__).parents[2] / "_torch_internals.py"))
+    _say(architectures=internals["cuda_architectures"]() or torch.cuda.get_arch_list())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         if not torch.cuda.is_available():

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from cliffless._conv_problem import Shape, _named_crop, _named_pads
+from cliffless._conv_problem import Shape
+from cliffless._native import ConvAxis, ConvPadding
 from cliffless._tools.layers.layer import Cell, ConvLayer, Layer, RnnLayer
 
 CONV_REQUIRED = ("batch", "in_channels", "out_channels", "input", "kernel")
@@ -24,7 +25,6 @@ _CELLS: dict[str, Cell] = {
     "rnn_tanh": "rnn_tanh",
     "rnn_relu": "rnn_relu",
 }
-_NAMED_PADDINGS = ("same", "valid", "causal")
 
 # Spreadsheets group thousands and add decimals. "1.024" could be either, and does not match.
 _INTEGER = re.compile(r"([+-]?(?:\d{1,30}|[1-9]\d{0,2}(?:[, ']\d{3}){1,9}))(?:[.,]0{1,2})?")
@@ -78,13 +78,9 @@ def integer(key: str, text: str) -> int:
 
 def with_named_padding(layer: ConvLayer, input: Shape, name: str) -> ConvLayer:
     """The layer on this input, with "same", "valid" or "causal" padding."""
-    axes = zip(input, layer.spans, layer.stride, strict=True)
-    pads = (
-        _named_crop(name, span, stride)
-        if layer.transposed
-        else (*_named_pads(name, size, span, stride), 0)
-        for size, span, stride in axes
-    )
+    sizes = zip(input, layer.kernel, layer.stride, layer.dilation, strict=True)
+    axes = (ConvAxis(*axis).padded(ConvPadding[name], layer.transposed) for axis in sizes)
+    pads = ((axis.pad_begin, axis.pad_end, axis.output_padding) for axis in axes)
     begin, end, extension = zip(*pads, strict=True)
     return replace(layer, input=input, pad_begin=begin, pad_end=end, output_padding=extension)
 
@@ -102,7 +98,7 @@ def _conv(name: str, fields: Mapping[str, str]) -> ConvLayer:
             "without the batch and the channels"
         )
     named = fields.get("padding", "").lower()
-    if named in _NAMED_PADDINGS:
+    if named in ConvPadding.__members__:
         begin = end = sizes("pad_begin", "0")
     elif "padding" in fields:
         begin = end = sizes("padding")
@@ -110,7 +106,7 @@ def _conv(name: str, fields: Mapping[str, str]) -> ConvLayer:
         begin = sizes("pad_begin", fields.get("pad_end", "0"))
         end = sizes("pad_end", fields.get("pad_begin", "0"))
     # Until its named padding is known, the layer needs an input that its kernel fits.
-    room = max(kernel) * max(dilation) if named in _NAMED_PADDINGS else 0
+    room = max(kernel) * max(dilation) if named in ConvPadding.__members__ else 0
     layer = ConvLayer(
         name,
         batch=integer("batch", fields["batch"]),
@@ -126,7 +122,7 @@ def _conv(name: str, fields: Mapping[str, str]) -> ConvLayer:
         transposed=_choice("op", fields.get("op", "conv"), _IS_TRANSPOSED),
         channels_last=_choice("layout", fields.get("layout", "channels_first"), _IS_CHANNELS_LAST),
     )
-    return with_named_padding(layer, input, named) if named in _NAMED_PADDINGS else layer
+    return with_named_padding(layer, input, named) if named in ConvPadding.__members__ else layer
 
 
 def _rnn(name: str, fields: Mapping[str, str]) -> RnnLayer:
@@ -152,7 +148,7 @@ def _sizes(key: str, text: str) -> Shape:
     try:
         return tuple(integer(key, size) for size in sizes)
     except ValueError:
-        names = f", or one of {', '.join(_NAMED_PADDINGS)}" * (key == "padding")
+        names = f", or one of {', '.join(ConvPadding.__members__)}" * (key == "padding")
         raise ValueError(
             f"{key} is {text!r}, but must be whole numbers, as in 3 or 3x3{names}"
         ) from None

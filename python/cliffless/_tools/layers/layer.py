@@ -92,11 +92,10 @@ class ConvLayer:
         pairs = zip(self.kernel, self.dilation, strict=True)
         return tuple((taps - 1) * dilation + 1 for taps, dilation in pairs)
 
-    @property
+    @cached_property
     def flops(self) -> int:
         """Of one pass done directly. As is usual, taps that fall on padding count."""
-        pixels = math.prod(self.input if self.transposed else self.output)
-        return 2 * self.batch * pixels * self.weights
+        return int(self.problem().nominal_flops())
 
     @property
     def weights(self) -> int:
@@ -166,10 +165,10 @@ class RnnLayer:
     def output_size(self) -> int:
         return self.directions * self.state_size
 
-    @property
+    @cached_property
     def flops(self) -> int:
         """Of the products of one pass."""
-        return 2 * self.steps * self.batch * self.weights
+        return int(self.problem().flops())
 
     @property
     def weights(self) -> int:

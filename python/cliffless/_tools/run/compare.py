@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cliffless._tools.run import apart
 from cliffless._tools.run.summary import Comparison
+from cliffless._torch_internals import library_path
 from cliffless.torch._core.calls import Call, Operands
 
 # Our turns come before and after PyTorch's, so that both meet the same noise. The first is cold.
@@ -56,7 +57,7 @@ class Replay:
 
 def _end_openmp_workers() -> bool:
     """A child would count them as rivals, and put its own to sleep between calls."""
-    pause = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)  # OpenMP 5.
+    pause = getattr(ctypes.CDLL(library_path()), "omp_pause_resource_all", None)  # OpenMP 5.
     return pause is not None and pause(_OMP_PAUSE_SOFT) == 0
 
 

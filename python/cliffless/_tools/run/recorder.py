@@ -41,7 +41,7 @@ class Recorder:
         self._record_of_call = weakref.WeakKeyDictionary()
 
     def start(self, algorithm: str = "auto") -> None:
-        calls.observer = self._observe
+        calls.observe(self._observe)
         os.register_at_fork(after_in_child=_stop_observing)  # Nobody reads a child's rows.
         _switch.enable(algorithm=algorithm)
 
@@ -106,4 +106,4 @@ def _measure_roof(rows: list[Row]) -> Roof | None:
 
 
 def _stop_observing() -> None:
-    calls.observer = None
+    calls.observe(None)

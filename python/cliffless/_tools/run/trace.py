@@ -14,7 +14,12 @@ from cliffless._tools.report.text import count, plain
 from cliffless._tools.run import ranks
 from cliffless._tools.run.trace_file import TraceFile
 from cliffless._tools.run.trace_hooks import Hooks
-from cliffless._tools.run.trace_profiler import SteplessProfile, is_in_backward, start_profile
+from cliffless._tools.run.trace_profiler import (
+    SteplessProfile,
+    is_in_backward,
+    start_profile,
+    torch_internals,
+)
 from cliffless._tools.run.trace_steps import Recording, Return
 from cliffless._tools.run.trace_ticker import MainThreadTicker, is_main_thread
 
@@ -165,10 +170,8 @@ class Tracer:
 
     def _leave_to_parent(self) -> None:
         """A forked worker inherits the profiler, whose events would pile up there for good."""
-        import torch
-
         if self._recording is not None or self._stepless is not None:
-            torch._C._autograd._enable_record_function(False)
+            torch_internals().mute_profilers_in_this_thread()
         self._inherited = self._recording, self._stepless  # Destructors may wait for lost threads.
         self._recording = self._stepless = None
         self._end()

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from cliffless._tools.run.trace_profiler import is_in_backward
+from cliffless._tools.run.trace_profiler import is_in_backward, torch_internals
 from cliffless._tools.run.trace_ticker import is_main_thread
 
 
@@ -29,6 +29,7 @@ class Hooks:
 
         self._listener = listener
         self._torch = torch
+        self._internals = torch_internals()
         self._is_on = True
         self._is_paused = False
         self._outermost: Any = None
@@ -40,7 +41,7 @@ class Hooks:
         )
         warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
         self._run_before(torch.utils.data.DataLoader, "__iter__", self._before_batches)
-        for name in ("_prepare_profiler", "_enable_profiler"):
+        for name in self._internals.PROFILER_STARTERS:
             self._run_before(torch.autograd.profiler, name, self._before_profiler)
         # The public hook runs inside the optimiser's own range, which a step's end would then cut.
         optimiser: Any = torch.optim.Optimizer
@@ -68,7 +69,7 @@ class Hooks:
             return False
         if not is_main_thread():
             return False
-        return not (self._is_paused or is_in_backward() or self._torch._C._is_tracing())
+        return not (self._is_paused or is_in_backward() or self._internals.is_tracing())
 
     def _run_before(self, owner: object, name: str, callback: Callable[[], None]) -> None:
         original = getattr(owner, name)

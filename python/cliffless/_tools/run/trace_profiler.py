@@ -1,12 +1,19 @@
 """Starting and stopping PyTorch's profiler."""
 
+import importlib
 import sys
 import traceback
+from types import ModuleType
 from typing import Any
 
 from cliffless._tools.run.trace_ticker import TICK_SECONDS
 
 _MOST_STEPLESS_SECONDS = 1.0  # Nothing counts its operators, and a second can hold 500,000.
+
+
+def torch_internals() -> ModuleType:
+    """Imported late, since a script may set PyTorch's variables before it imports it."""
+    return importlib.import_module("cliffless._torch_internals")
 
 
 def start_profile() -> Any:
@@ -23,15 +30,8 @@ class SteplessProfile:
     """Runs from PyTorch's import, in case the script uses no module, loader or optimiser."""
 
     def __init__(self) -> None:
-        import torch
-        from torch._C._profiler import RecordScope
-
-        settings = torch.autograd.profiler.profile(record_shapes=True, use_kineto=True)
-        settings._prepare_trace()
         # Without the script's own ranges: one that ends under the next profile corrupts memory.
-        scopes = {RecordScope.FUNCTION, RecordScope.BACKWARD_FUNCTION}
-        enable: Any = torch._C._autograd._enable_profiler
-        enable(settings.config(), settings.kineto_activities, scopes)
+        torch_internals().start_operator_profile()
         self._seconds = 0.0
         self._result: Any = None
 
@@ -42,19 +42,15 @@ class SteplessProfile:
                 self.stop()
 
     def stop(self) -> Any:
-        import torch
-
         if self._result is None:
             self._seconds = -float("inf")  # No tick may stop it a second time.
-            self._result = torch._C._autograd._disable_profiler()
+            self._result = torch_internals().stop_operator_profile()
         return self._result
 
 
 def is_in_backward() -> bool:
     """Autograd restores the thread's state afterwards, and with it a profiler that was stopped."""
-    import torch
-
-    return torch._C._current_graph_task_id() != -1
+    return bool(torch_internals().is_in_backward())
 
 
 def _is_importing() -> bool:

@@ -5,10 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliffless.torch._conv.calls import Geometry, backward, backward_by, forward
+from cliffless._torch_internals import quick_apply, will_be_used
+from cliffless.torch._conv.calls import Backward, Forward, Geometry, backward_by
+from cliffless.torch._core.calls import cached, execute
 from cliffless.torch._core.dispatch import are_plain, hidden_from_dynamo, needs_graph
-from cliffless.torch._core.internals import quick_apply, will_be_used
 from cliffless.torch._core.registry import is_on
+
+_plan_forward = cached(Forward)
+_plan_backward = cached(Backward)
 
 
 def convolve(
@@ -18,11 +22,14 @@ def convolve(
     geometry: Geometry,
     channels_last: bool | None = None,
 ) -> Tensor:
-    """As `forward`, and differentiable. The caller has seen that the tensors `are_plain`."""
-    if not needs_graph(x, weight, bias):
-        return forward(x, weight, bias, geometry, channels_last)
-    output: Tensor = _apply(x, weight, bias, geometry, channels_last)
+    """As Forward, and differentiable. The caller has seen that the tensors `are_plain`."""
+    run = _apply if needs_graph(x, weight, bias) else _forward
+    output: Tensor = run(x, weight, bias, geometry, channels_last)
     return output
+
+
+def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Any:
+    return execute(_plan_forward(x, weight, bias, *settings), (x, weight, bias))
 
 
 class _Convolution(torch.autograd.Function):
@@ -34,10 +41,10 @@ class _Convolution(torch.autograd.Function):
         bias: Tensor | None,
         geometry: Geometry,
         channels_last: bool | None,
-    ) -> Tensor:
+    ) -> Any:
         ctx.save_for_backward(x, weight)
         ctx.geometry, ctx.channels_last = geometry, channels_last
-        return forward(x, weight, bias, geometry, channels_last)
+        return _forward(x, weight, bias, geometry, channels_last)
 
     @staticmethod
     @hidden_from_dynamo
@@ -45,7 +52,8 @@ class _Convolution(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         wanted = _wanted_gradients(ctx)
         if is_on("convolution") and not torch.is_grad_enabled() and are_plain(grad, x, weight):
-            return *backward(grad, x, weight, ctx.geometry, wanted, ctx.channels_last), None, None
+            call = _plan_backward(grad, x, weight, ctx.geometry, wanted, ctx.channels_last)
+            return *execute(call, (grad, x, weight)), None, None
         # Double backward and transforms need an operator that PyTorch knows.
         operator = torch.ops.aten.convolution_backward.default
         return *backward_by(operator, (grad, x, weight), ctx.geometry, wanted), None, None

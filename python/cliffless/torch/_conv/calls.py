@@ -1,6 +1,6 @@
 """Plans PyTorch's convolutions, forward and backward, and runs them on its tensors."""
 
-import math
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,15 +16,12 @@ from cliffless._conv_problem import (
     make_problem,
 )
 from cliffless._native import ConvAlgorithm, ConvPass, ConvPlan, ConvProblem, ConvStrides
-from cliffless.torch._core.calls import EXECUTOR, Call, CallCache, Operands, execute
+from cliffless._torch_internals import conv_chooses_channels_last, looks_channels_last
+from cliffless.torch._core.calls import EXECUTOR, Call, Fresh, Operands, forget_plans
 from cliffless.torch._core.dispatch import degenerate, require_float32
-from cliffless.torch._core.internals import conv_memory_format, empty, is_onednn_enabled
 from cliffless.torch._core.registry import stock_kernel
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
-
-# The fields of Geometry. The hot path passes a bare tuple, which is quicker to make.
-GeometryFields = tuple[Shape, Shape, Shape, bool, Shape, int, Shape]
 
 
 class Geometry(NamedTuple):
@@ -38,7 +35,12 @@ class Geometry(NamedTuple):
     groups: int
     # Per axis, how much more the end is padded, or if negative, the beginning; empty for none.
     # A transposed convolution's padding crops its output.
-    end_excess: Shape
+    end_excess: Shape = ()
+
+    def with_pads(self, pads: Sequence[tuple[int, int]]) -> "Geometry":
+        """With these at the beginning and the end of each axis."""
+        excess = tuple(end - begin for begin, end in pads)
+        return self._replace(padding=tuple(map(min, pads)), end_excess=excess * any(excess))
 
     def pad_excess(self, tensor: Tensor) -> Tensor:
         """The copy that suits PyTorch's symmetric padding: of the input, or a transposed output."""
@@ -51,55 +53,20 @@ class Geometry(NamedTuple):
         return [sign * max(n, 0) for excess in self.end_excess[::-1] for n in (-excess, excess)]
 
 
-algorithm = "auto"  # Set by the switch. A name in ConvAlgorithm, whose members are slow to hash.
-_threads = EXECUTOR.threads
-
-_forward_calls: CallCache["_Forward"] = CallCache()
-_backward_calls: CallCache["_Backward"] = CallCache()
+_algorithm = ConvAlgorithm.auto
 
 
-def forward(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    geometry: GeometryFields,
-    channels_last: bool | None = None,
-) -> Tensor:
-    """The output has PyTorch's strides, unless `channels_last` says which to give it."""
-    require_float32(x, weight, bias)
-    key = (
-        algorithm, x.shape, x.stride(), weight.shape, weight.stride(),
-        None if bias is None else (bias.shape, bias.stride()),
-        geometry, channels_last, _threads(), is_onednn_enabled(),
-    )  # fmt: skip
-    call = _forward_calls.get(key)
-    if call is None:
-        call = _Forward((x, weight, bias), Geometry(*geometry), channels_last, key[0])
-        _forward_calls.keep(key, call)
-    output: Tensor = execute(call, (x, weight, bias))
-    return output
+def use_algorithm(algorithm: ConvAlgorithm) -> None:
+    global _algorithm
+    if algorithm is not _algorithm:
+        _algorithm = algorithm
+        forget_plans()
 
 
-def backward(
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    geometry: GeometryFields,
-    wanted: Sequence[bool],
-    channels_last: bool | None = None,
-) -> Gradients:
-    """The gradients of the input, the weight and the bias: each None unless wanted."""
-    require_float32(grad, x, weight)
-    key = (
-        algorithm, grad.shape, grad.stride(), x.shape, x.stride(), weight.shape, weight.stride(),
-        geometry, channels_last, _threads(), is_onednn_enabled(), *wanted,
-    )  # fmt: skip
-    call = _backward_calls.get(key)
-    if call is None:
-        call = _Backward((grad, x, weight), Geometry(*geometry), wanted, channels_last, key[0])
-        _backward_calls.keep(key, call)
-    gradients: Gradients = execute(call, (grad, x, weight))
-    return gradients
+def onednn_stays_as_it_is() -> Callable[[], bool]:
+    """An assumption. The layouts that PyTorch gives its results depend on this setting."""
+    was_enabled = torch.backends.mkldnn.enabled
+    return lambda: torch.backends.mkldnn.enabled == was_enabled
 
 
 class _ConvCall(Call):
@@ -108,9 +75,10 @@ class _ConvCall(Call):
         tensors: tuple[Tensor, Tensor, Tensor | None, Tensor | None],
         geometry: Geometry,
         channels_last: bool | None,
-        algorithm: str,
     ) -> None:
+        """The results have PyTorch's strides, unless `channels_last` says which to give them."""
         x, weight, bias, grad = tensors
+        require_float32(grad, x, weight, bias)
         try:
             problem = _make_problem(x, weight, geometry)
             if bias is not None:
@@ -121,10 +89,10 @@ class _ConvCall(Call):
             raise degenerate(str(error)) from None
         self._problem = problem
         self._geometry = geometry
-        self._algorithm = ConvAlgorithm[algorithm]
-        if channels_last is None:
+        if channels_last is None and (_may_be_channels_last(x) or _may_be_channels_last(weight)):
+            self.assumption = onednn_stays_as_it_is()
             channels_last = _pytorch_chooses_channels_last(x, weight, geometry)
-        self._channels_last = channels_last
+        self._channels_last = bool(channels_last)
 
     @property
     def geometry(self) -> Geometry:
@@ -134,53 +102,41 @@ class _ConvCall(Call):
         return f"{self._problem}{', channels-last' if self._channels_last else ''}"
 
     def flops(self) -> int:
-        problem = self._problem
-        batch, _, *pixels = (
-            problem.input_shape if self._geometry.transposed else problem.output_shape
-        )
-        return 2 * batch * math.prod(pixels) * math.prod(problem.weight_shape)
+        return int(self._problem.nominal_flops())
 
-    def _fresh(self, shape: Shape) -> tuple[Shape, Shape]:
-        return shape, dense_strides(shape, self._channels_last)
+    def _fresh(self, shape: Shape) -> Fresh:
+        return shape, dense_strides(shape, self._channels_last), float32
 
     def _plan(self, conv_pass: ConvPass, *strides: Shape, bias_stride: int = 1) -> ConvPlan:
         layouts = ConvStrides(*strides)
         try:
-            return ConvPlan(
-                self._problem, conv_pass, layouts, bias_stride, EXECUTOR, self._algorithm
-            )
+            return ConvPlan(self._problem, conv_pass, layouts, bias_stride, EXECUTOR, _algorithm)
         except ValueError as error:
             raise RuntimeError(str(error)) from None
 
 
-class _Forward(_ConvCall):
+class Forward(_ConvCall):
     operator = "convolution"
     direction = "forward"
     results = ("output",)
 
     def __init__(
         self,
-        operands: tuple[Tensor, Tensor, Tensor | None],
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
         geometry: Geometry,
-        channels_last: bool | None,
-        algorithm: str,
+        channels_last: bool | None = None,
     ) -> None:
-        x, weight, bias = operands
-        super().__init__((x, weight, bias, None), geometry, channels_last, algorithm)
-        self._shape, self._strides = self._fresh(self._problem.output_shape)
-        strides = x.stride(), weight.stride(), self._strides
+        super().__init__((x, weight, bias, None), geometry, channels_last)
+        output = self._fresh(self._problem.output_shape)
+        strides = x.stride(), weight.stride(), output[1]
         bias_stride = 1 if bias is None else bias.stride(0)
         self._forward = self._plan(ConvPass.forward, *strides, bias_stride=bias_stride)
+        self.set_launch([output], (self._forward, range(4)))
 
     def plans(self) -> tuple[str, ...]:
         return (self._forward.describe(),)
-
-    def run(self, operands: tuple[Tensor, Tensor, Tensor | None]) -> Tensor:
-        x, weight, bias = operands
-        output = empty(self._shape, self._strides, float32)
-        bias_address = 0 if bias is None else bias.data_ptr()
-        self._forward.forward(x.data_ptr(), weight.data_ptr(), bias_address, output.data_ptr())
-        return output
 
     def run_stock(self, operands: tuple[Tensor, Tensor, Tensor | None]) -> Tensor:
         x, weight, bias = operands
@@ -192,41 +148,44 @@ class _Forward(_ConvCall):
         return geometry.crop_excess(output) if geometry.transposed else output
 
 
-class _Backward(_ConvCall):
+class Backward(_ConvCall):
     operator = "convolution_backward"
     direction = "backward"
     results = ("grad_input", "grad_weight", "grad_bias")
 
     def __init__(
         self,
-        operands: tuple[Tensor, Tensor, Tensor],
+        grad: Tensor,
+        x: Tensor,
+        weight: Tensor,
         geometry: Geometry,
         wanted: Sequence[bool],
-        channels_last: bool | None,
-        algorithm: str,
+        channels_last: bool | None = None,
     ) -> None:
-        grad, x, weight = operands
-        super().__init__((x, weight, None, grad), geometry, channels_last, algorithm)
+        """Each result is None unless wanted."""
+        super().__init__((x, weight, None, grad), geometry, channels_last)
         self._wanted = list(wanted)
-        self._input = self._fresh(self._problem.input_shape)
-        self._weight = self._fresh(self._problem.weight_shape)
+        grad_input = self._fresh(self._problem.input_shape)
+        grad_weight = self._fresh(self._problem.weight_shape)
         # The weight's own layout is what PyTorch gives an empty batch, and spares autograd a copy.
         if x.numel() == 0 or channels_last is not None:
-            self._weight = self._weight[0], torch.empty_like(weight).stride()
-        self._bias_shape = self._problem.output_shape[1:2]
+            grad_weight = grad_weight[0], torch.empty_like(weight).stride(), float32
+        grad_bias = self._problem.output_shape[1:2], (1,), float32
+        # With the strides of the input and the weight, and the slots of a plan's four tensors.
         passes = (
-            (ConvPass.grad_input, self._input[1], weight.stride()),
-            (ConvPass.grad_weight, x.stride(), self._weight[1]),
-            (ConvPass.grad_bias, x.stride(), weight.stride()),
+            (ConvPass.grad_input, grad_input[1], weight.stride(), (3, 2, None, 0)),
+            (ConvPass.grad_weight, x.stride(), grad_weight[1], (1, 4, None, 0)),
+            (ConvPass.grad_bias, x.stride(), weight.stride(), (None, None, 5, 0)),
         )
-        self._plans = [
-            self._plan(*arguments, grad.stride()) if is_wanted else None
-            for arguments, is_wanted in zip(passes, wanted, strict=True)
-        ]
+        self._steps = {
+            conv_pass.name: (self._plan(conv_pass, on_input, on_weight, grad.stride()), slots)
+            for conv_pass, on_input, on_weight, slots in itertools.compress(passes, wanted)
+        }
+        fresh = zip((grad_input, grad_weight, grad_bias), wanted, strict=True)
+        self.set_launch([each if wants else None for each, wants in fresh], *self._steps.values())
 
     def plans(self) -> tuple[str, ...]:
-        named = zip(self.results, self._plans, strict=True)
-        return tuple(f"{name}: {plan.describe()}" for name, plan in named if plan is not None)
+        return tuple(f"{name}: {plan.describe()}" for name, (plan, _) in self._steps.items())
 
     def flops(self) -> int:
         return super().flops() * sum(self._wanted[:2])
@@ -236,22 +195,6 @@ class _Backward(_ConvCall):
         wants_input, wants_weight, _ = self._wanted
         read = grad, x if wants_weight else None, weight if wants_input else None
         return super().bytes_moved(read, results)
-
-    def run(self, operands: tuple[Tensor, Tensor, Tensor]) -> Gradients:
-        grad, x, weight = operands
-        input_plan, weight_plan, bias_plan = self._plans
-        grad_input = grad_weight = grad_bias = None
-        grad_address = grad.data_ptr()
-        if input_plan is not None:
-            grad_input = empty(*self._input, float32)
-            input_plan.grad_input(grad_address, weight.data_ptr(), grad_input.data_ptr())
-        if weight_plan is not None:
-            grad_weight = empty(*self._weight, float32)
-            weight_plan.grad_weight(x.data_ptr(), grad_address, grad_weight.data_ptr())
-        if bias_plan is not None:
-            grad_bias = empty(self._bias_shape, (1,), float32)
-            bias_plan.grad_bias(grad_address, grad_bias.data_ptr())
-        return grad_input, grad_weight, grad_bias
 
     def run_stock(self, operands: tuple[Tensor, Tensor, Tensor]) -> Gradients:
         kernel = stock_kernel("convolution_backward")
@@ -264,7 +207,7 @@ def backward_by(
     geometry: Geometry,
     wanted: Sequence[bool],
 ) -> Gradients:
-    """As `backward`, by some form of aten::convolution_backward."""
+    """As Backward, by some form of aten::convolution_backward."""
     grad, x, weight = operands
     if geometry.transposed:
         grad = geometry.pad_excess(grad)
@@ -292,10 +235,14 @@ def _make_problem(x: Tensor, weight: Tensor, geometry: Geometry) -> ConvProblem:
     return make_problem(tuple(x.shape), tuple(weight.shape), arguments)
 
 
+def _may_be_channels_last(tensor: Tensor) -> bool:
+    return looks_channels_last(tensor.unsqueeze(2) if tensor.dim() == 3 else tensor)
+
+
 def _pytorch_chooses_channels_last(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
     if x.dim() == 3 and (geometry.end_excess or not x.is_contiguous()):
         x = x.new_empty(x.shape)  # PyTorch would first make a contiguous copy.
     if geometry.end_excess:
         padding = tuple(map(sum, zip(geometry.padding, geometry.end_excess, strict=True)))
         geometry = geometry._replace(padding=padding)
-    return conv_memory_format(x, weight, geometry[:-1]) != torch.contiguous_format
+    return conv_chooses_channels_last(x, weight, geometry[:-1])

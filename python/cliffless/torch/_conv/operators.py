@@ -4,45 +4,34 @@ from typing import Any
 
 from torch import Tensor
 
-from cliffless.torch._conv.calls import Gradients, backward, forward
-from cliffless.torch._core.dispatch import Override
+from cliffless.torch._conv.calls import Backward, Forward, Geometry
+from cliffless.torch._core.overrides import Planned, Primitive
 
 
-def _convolution(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-    transposed: bool,
-    output_padding: list[int],
-    groups: int,
-    *_cudnn_flags: Any,
-) -> Tensor:
-    geometry = (*stride,), (*padding,), (*dilation,), transposed, (*output_padding,), groups, ()
-    return forward(x, weight, bias, geometry)
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -> Planned:
+    return Planned(Forward(x, weight, bias, _geometry(*arguments)), (0, 1, 2))
 
 
 def _convolution_backward(
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    _bias_sizes: list[int] | None,
+    grad: Tensor, x: Tensor, weight: Tensor, _bias_sizes: list[int] | None, *arguments: Any
+) -> Planned:
+    return Planned(Backward(grad, x, weight, _geometry(*arguments), arguments[-1]), (0, 1, 2))
+
+
+def _geometry(
     stride: list[int],
     padding: list[int],
     dilation: list[int],
     transposed: bool,
     output_padding: list[int],
     groups: int,
-    wanted: list[bool],
-) -> Gradients:
-    geometry = (*stride,), (*padding,), (*dilation,), transposed, (*output_padding,), groups, ()
-    return backward(grad, x, weight, geometry, wanted)
+    *_rest: Any,
+) -> Geometry:
+    return Geometry((*stride,), (*padding,), (*dilation,), transposed, (*output_padding,), groups)
 
 
 OVERRIDES = (
     # aten::convolution calls this one, and traced TorchScript calls it directly.
-    Override("_convolution", "convolution", _convolution),
-    Override("convolution_backward", "convolution_backward", _convolution_backward),
+    Primitive("_convolution", "convolution", _convolution),
+    Primitive("convolution_backward", "convolution_backward", _convolution_backward),
 )

@@ -1,18 +1,28 @@
-"""Prepared calls: what every operation offers to the plan cache and to `cliffless run`."""
+"""Planned calls: what every operation offers to the plan cache and to `cliffless run`."""
 
 import abc
+import copy
 import math
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
-from cliffless import _native
-from cliffless.torch._core import internals, stats
+from cliffless import _torch_internals as internals
+from cliffless._conv_problem import Shape
+from cliffless._native import Plan
+from cliffless._native.torch import BoxedKernel, CacheEntry, Launch, PlanCache, TorchExecutor
+from cliffless.torch._core import stats
+from cliffless.torch._core.dispatch import hidden_from_dynamo
 
 Operands = tuple[torch.Tensor | None, ...]
+Slots = Sequence[int | None]  # Indices into a list of tensors. None is an absent tensor.
+Fresh = tuple[Shape, Shape, torch.dtype]  # A result's shape, strides and type.
 
-EXECUTOR = _native.TorchExecutor(internals.LIBRARY_PATH)
+EXECUTOR = TorchExecutor(internals.library_path())
+empty = internals.allocator()
+
+_Call = TypeVar("_Call", bound="Call")
 
 
 class Call(abc.ABC):
@@ -21,6 +31,25 @@ class Call(abc.ABC):
     operator: str  # As in stats().
     direction: str  # "forward" or "backward".
     results: tuple[str, ...]  # Names what `run` returns: one tensor, or a tuple.
+    launch: Launch
+    momentum = 0.0  # A batch norm's. A cumulative average changes it at every step.
+    # Where the plan rests on a setting of PyTorch's: says whether that is still the same.
+    assumption: Callable[[], bool] | None = None
+
+    def set_launch(self, results: Sequence[Fresh | None], *steps: tuple[Plan, Slots]) -> None:
+        """A step's slots count through the operands, and then through the results."""
+        self.launch = Launch(empty, results, steps)
+
+    def with_momentum(self: _Call, momentum: float) -> _Call:
+        if momentum == self.momentum:
+            return self
+        call = copy.copy(self)
+        call.momentum = momentum
+        return call
+
+    def run(self, operands: Any) -> Any:
+        """Computes on our kernels."""
+        return self.launch.call(operands, self.momentum)
 
     @abc.abstractmethod
     def layer(self) -> str:
@@ -29,10 +58,6 @@ class Call(abc.ABC):
     @abc.abstractmethod
     def plans(self) -> tuple[str, ...]:
         """Each plan in words."""
-
-    @abc.abstractmethod
-    def run(self, operands: Any) -> Any:
-        """Computes on our kernels."""
 
     @abc.abstractmethod
     def run_stock(self, operands: Any) -> Any:
@@ -58,27 +83,44 @@ def _distinct_bytes(tensor: torch.Tensor) -> int:
     return tensor.element_size() * math.prod(size if step else min(size, 1) for size, step in axes)
 
 
-# While set, runs each call in the place of `execute`.
-observer: Callable[[Call, Operands], Any] | None = None
+Observer = Callable[[Call, Operands], Any]
+_observer: Observer | None = None
+
+
+def observe(observer: Observer | None) -> Observer | None:
+    """From now on `observer` runs each call, if it is not None. Returns the one before."""
+    global _observer
+    before, _observer = _observer, observer
+    BoxedKernel.set_observed(observer is not None)
+    return before
 
 
 def execute(call: Call, operands: Operands) -> Any:
-    result = call.run(operands) if observer is None else observer(call, operands)
-    stats.ran[call.operator] += 1
+    result = call.run(operands) if _observer is None else _observer(call, operands)
+    stats.ran[call.operator].add(1)
     return result
 
 
-_Call = TypeVar("_Call", bound=Call)
+_caches: list[PlanCache] = []
+_Arguments = ParamSpec("_Arguments")
+_Value = TypeVar("_Value")
 
 
-class CallCache(dict[Hashable, _Call], Generic[_Call]):
-    """Spares repeated calls the planning. Keys describe layouts, never contents or addresses."""
+def plan_cache(plan: Callable[..., CacheEntry], momentum_at: int | None = None) -> PlanCache:
+    _caches.append(PlanCache(hidden_from_dynamo(plan), torch.Tensor, EXECUTOR, momentum_at))
+    return _caches[-1]
 
-    # More than the distinct layers of any one model, and about a megabyte when full.
-    CAPACITY = 512
 
-    def keep(self, key: Hashable, call: _Call) -> _Call:
-        if len(self) >= self.CAPACITY:
-            self.clear()  # Unlike evicting one entry, this needs no lock and no work on a hit.
-        self[key] = call
-        return call
+def cached(plan: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
+    """Remembers what a function of positional arguments returns. Tensors count by their layouts."""
+
+    def make_entry(*arguments: Any) -> CacheEntry:
+        value = plan(*arguments)  # type: ignore[call-arg]
+        return CacheEntry(value, getattr(value, "assumption", None))
+
+    return plan_cache(make_entry).value_for  # type: ignore[return-value]
+
+
+def forget_plans() -> None:
+    for cache in _caches:
+        cache.clear()

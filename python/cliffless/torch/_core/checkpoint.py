@@ -7,7 +7,7 @@ switched. So whatever decides a route is noted in the first pass, and read back 
 
 import weakref
 
-from cliffless.torch._core.internals import checkpoint_place
+from cliffless._torch_internals import checkpoint_place
 
 # For each checkpoint: whether a condition held, by its name and the number of tensors saved so far.
 _notes: weakref.WeakKeyDictionary[object, dict[tuple[str, int], bool]] = weakref.WeakKeyDictionary()

@@ -1,38 +1,15 @@
-"""What an override is, and how it tells the calls that it may take from those to decline."""
+"""How an override tells the calls that it may take from those to decline."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import is_autocast_enabled, is_grad_enabled
 
-from cliffless.torch._core import internals
+from cliffless import _torch_internals as internals
 from cliffless.torch._core.checkpoint import as_in_forward_pass
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# For a composite operator: on CPU alone it would lose its gradients, and on AutogradCPU alone it
-# would miss inference_mode.
-COMPOSITE_KEYS = "AutogradCPU", "CPU"
-
-
-class Override(NamedTuple):
-    """Our kernel for one ATen operator.
-
-    `run` takes the operator's arguments and returns its results, or raises Declined. For a
-    composite operator it may return NotImplemented, to let PyTorch take the call apart. That is
-    not counted, since the parts are offered to us in their turn.
-
-    On the CPU key, the dispatcher has already unwrapped subclasses and transforms, materialised
-    negated and zero tensors, and sent other layouts and devices elsewhere: the tensors are plain
-    strided memory. On AutogradCPU none of that has happened; see `require_plain`. There, autograd
-    also sees what we save: a tensor that PyTorch would not save must be saved as a copy.
-    """
-
-    operator: str  # As in torch.ops.aten.
-    name: str  # As in stats().
-    run: Callable[..., Any]
-    keys: tuple[str, ...] = ("CPU",)
 
 
 class Declined(Exception):
@@ -41,7 +18,7 @@ class Declined(Exception):
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
-        self.detail = detail
+        self.verdict = reason, detail
 
 
 def degenerate(detail: str = "") -> Declined:

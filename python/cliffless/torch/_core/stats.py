@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 
-ran: defaultdict[str, int] = defaultdict(int)
+from cliffless._native.torch import Tally
+
+ran: defaultdict[str, Tally] = defaultdict(Tally)  # Boxed kernels count without Python.
 declined: defaultdict[str, int] = defaultdict(int)
 
 
@@ -12,4 +14,5 @@ def decline(operator: str, reason: str) -> None:
 
 def stats() -> dict[str, dict[str, int]]:
     """Calls so far: {"ran": {operator: calls}, "declined": {"operator: reason": calls}}."""
-    return {"ran": dict(ran), "declined": dict(declined)}
+    counts = {operator: tally.count for operator, tally in ran.copy().items() if tally.count}
+    return {"ran": counts, "declined": dict(declined)}

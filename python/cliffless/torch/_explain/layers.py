@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
-import torch
 from torch import Tensor
 
 from cliffless._tools.layers.fields import with_named_padding
 from cliffless._tools.layers.layer import CELL_LOOP, Cell, ConvLayer, RnnLayer
+from cliffless._torch_internals import looks_channels_last
 
 CONVOLUTIONS = {
     *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
@@ -44,17 +44,9 @@ def conv_layer(name: str, operator: str, arguments: Arguments) -> ConvLayer:
         groups=groups,
         transposed=transposed,
         output_padding=tuple(arguments["output_padding"]) if transposed else (0,),
-        channels_last=is_channels_last(input) or is_channels_last(weight),
+        channels_last=looks_channels_last(input) or looks_channels_last(weight),
     )
     return with_named_padding(layer, layer.input, padding) if is_named else layer
-
-
-def is_channels_last(tensor: Tensor) -> bool:
-    """By the order of the strides, which tells even where the channels or the kernel are 1."""
-    return tensor.dim() > 3 and torch._prims_common.suggest_memory_format(tensor) in (
-        torch.channels_last,
-        torch.channels_last_3d,
-    )
 
 
 def rnn_layer(name: str, operator: str, arguments: Arguments) -> RnnLayer:

@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from cliffless import _torch_internals as internals
 from cliffless._tools.layers import Layer, Network, RnnLayer
 from cliffless._tools.layers.layer import INPUT_DROPOUT
 from cliffless._tools.layers.subnormals import subnormal_share
@@ -26,12 +25,12 @@ _BOOKKEEPING = ("empty", "zeros", "ones", "full", "arange", "scalar_tensor", "pr
 
 def trace(model: nn.Module, inputs: Sequence[Any]) -> Network:
     """Raises ValueError, naming the module, if the model fails."""
-    model = getattr(model, "_orig_mod", model)  # From inside torch.compile's wrapper.
+    model = getattr(model, internals.COMPILED_CHILD, model)
     recorder = _Recorder(type(model).__name__)
     clone = _clone(model, recorder.originals)
     for name, module in clone.named_modules():
-        recorder.watch(name.replace("._orig_mod", ""), module)
-    inputs = tree_map_only(Tensor, _without_values, tuple(inputs))
+        recorder.watch(name.replace(f".{internals.COMPILED_CHILD}", ""), module)
+    inputs = internals.map_leaves(Tensor, _without_values, tuple(inputs))
     try:
         # In inference mode, operators such as lstm arrive whole, not as the steps they consist of.
         with torch.random.fork_rng(devices=[]), torch.inference_mode(), recorder:
@@ -75,10 +74,10 @@ def _clone(model: nn.Module, originals: dict[int, Tensor]) -> nn.Module:
 
 def _tensors(model: nn.Module) -> Iterator[Tensor]:
     for module in model.modules():
-        yield from (leaf for leaf in tree_leaves(vars(module)) if isinstance(leaf, Tensor))
+        yield from (leaf for leaf in internals.leaves(vars(module)) if isinstance(leaf, Tensor))
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(internals.dispatch_mode_class()):  # type: ignore[misc]
     def __init__(self, model_name: str) -> None:
         super().__init__()
         self.network = Network()
@@ -120,11 +119,11 @@ class _Recorder(TorchDispatchMode):
     ) -> Any:
         operator = f"{func.namespace}.{func.overloadpacket.__name__}".removeprefix("aten.")
         kwargs = kwargs or {}
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = [leaf for leaf in internals.leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         is_layer = operator in (*layers.CONVOLUTIONS, *layers.RECURRENT, *layers.CELLS)
         if operator not in _PACKING and (is_layer or any(tensor.is_meta for tensor in tensors)):
-            args, kwargs = tree_map_only(Tensor, _meta, (args, kwargs))
-            args, kwargs = tree_map_only(
+            args, kwargs = internals.map_leaves(Tensor, _meta, (args, kwargs))
+            args, kwargs = internals.map_leaves(
                 torch.device, lambda _: torch.device("meta"), (args, kwargs)
             )
         if not is_layer:
@@ -133,7 +132,7 @@ class _Recorder(TorchDispatchMode):
                 self.network.other_operators[operator.strip("_")] += 1
             return result
 
-        arguments = {each.name: each.default_value for each in func._schema.arguments}
+        arguments = internals.default_arguments(func)
         arguments |= dict(zip(arguments, args, strict=False)) | kwargs
         if operator in layers.RECURRENT:
             layer = layers.rnn_layer(self._name(), operator, arguments)

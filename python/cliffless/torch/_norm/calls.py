@@ -1,20 +1,17 @@
 """Plans PyTorch's batch and group norms, forward and backward, and runs them on its tensors."""
 
-import copy
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, float32
 
 from cliffless._conv_problem import Shape, spell
 from cliffless._native import NormKind, NormPass, NormPlan, NormProblem, NormStrides
-from cliffless.torch._core.calls import EXECUTOR, Call
+from cliffless.torch._core.calls import EXECUTOR, Call, Fresh
 from cliffless.torch._core.dispatch import Declined, degenerate, require_float32
-from cliffless.torch._core.internals import empty
 from cliffless.torch._core.registry import stock_kernel
-from cliffless.torch._norm import layouts as norm_layouts
+from cliffless.torch._norm import layouts
 
 Vector = Tensor | None
 Outputs = tuple[Tensor, Tensor, Tensor]  # The output, the mean and the inverse deviation.
@@ -60,6 +57,9 @@ class _NormCall(Call):
     def plans(self) -> tuple[str, ...]:
         return (self._plan.describe(),)
 
+    def flops(self) -> int:
+        return int(self._problem.flops(NormPass[self.direction]))
+
     def _make_plan(
         self, norm_pass: NormPass, strides: Sequence[Shape], vectors: Sequence[Vector]
     ) -> None:
@@ -84,49 +84,23 @@ class _NormCall(Call):
 class Forward(_NormCall):
     direction = "forward"
     results = ("output", "mean", "inverse_deviation")
-    momentum = 0.0
 
     def __init__(self, operands: ForwardOperands, settings: Settings) -> None:
         require_float32(*operands)
         x, *vectors = operands
         super().__init__(x, settings)
-        self._statistics: tuple[Shape, Shape, torch.dtype]
+        statistics: Fresh
         if self._is_group:
             self.operator = "instance_norm" if settings.is_instance else "group_norm"
-            strides = norm_layouts.group_norm_result(x, settings.is_instance)
-            self._statistics = self._statistics_shape, (settings.groups, 1), float32
+            strides = layouts.group_norm_result(x, settings.is_instance)
+            statistics = self._statistics_shape, (settings.groups, 1), float32
         else:
             self.operator = "batch_norm"
-            strides = norm_layouts.batch_norm_output(x, *vectors)
-            self._statistics = self._statistics_shape if self._is_training else (0,), (1,), float32
-        self._output = self._shape, strides, float32
+            strides = layouts.batch_norm_output(x, *vectors)
+            statistics = self._statistics_shape if self._is_training else (0,), (1,), float32
         self._make_plan(NormPass.forward, (x.stride(), strides, strides), (*vectors, None, None))
-
-    def flops(self) -> int:
-        """A scale and a shift, after a sum and a sum of squares if it takes statistics."""
-        return math.prod(self._shape) * (2 if self._settings.kind is NormKind.running else 5)
-
-    def with_momentum(self, momentum: float) -> "Forward":
-        call = copy.copy(self)
-        call.momentum = momentum
-        return call
-
-    def run(self, operands: ForwardOperands) -> Outputs:
-        x, weight, bias, running_mean, running_variance = operands
-        output = empty(*self._output)
-        mean, inverse_deviation = empty(*self._statistics), empty(*self._statistics)
-        self._plan.forward(
-            x.data_ptr(),
-            0 if weight is None else weight.data_ptr(),
-            0 if bias is None else bias.data_ptr(),
-            0 if running_mean is None else running_mean.data_ptr(),
-            0 if running_variance is None else running_variance.data_ptr(),
-            output.data_ptr(),
-            mean.data_ptr(),
-            inverse_deviation.data_ptr(),
-            self.momentum,
-        )
-        return output, mean, inverse_deviation
+        output = self._shape, strides, float32
+        self.set_launch((output, statistics, statistics), (self._plan, range(8)))
 
     def run_stock(self, operands: ForwardOperands) -> Outputs:
         return self.prepare_stock(operands)()
@@ -161,30 +135,17 @@ class Backward(_NormCall):
             raise degenerate("the statistics of the forward pass are missing")
         if self._is_group:
             self.operator = f"{'instance' if settings.is_instance else 'group'}_norm_backward"
-            strides = norm_layouts.group_norm_result(x, settings.is_instance)
+            strides = layouts.group_norm_result(x, settings.is_instance)
         else:
             self.operator = "batch_norm_backward"
-            strides = norm_layouts.batch_norm_grad_input(grad, x)
+            strides = layouts.batch_norm_grad_input(grad, x)
         self._wanted = list(wanted)
-        self._input = self._shape, strides, float32
-        self._vector = self._shape[1:2], (1,), float32
         self._make_plan(
             NormPass.backward, (x.stride(), grad.stride(), strides), (weight, None, *statistics)
         )
-
-    def flops(self) -> int:
-        """Sums of the gradient and of its product with the input, and then a blend of the two."""
-        return math.prod(self._shape) * (4 if self._settings.kind is NormKind.running else 7)
-
-    def run(self, operands: BackwardOperands) -> Gradients:
-        wants_input, wants_weight, wants_bias = self._wanted
-        gradients = (
-            empty(*self._input) if wants_input else None,
-            empty(*self._vector) if wants_weight else None,
-            empty(*self._vector) if wants_bias else None,
-        )
-        self._plan.backward(*[0 if t is None else t.data_ptr() for t in operands + gradients])
-        return gradients
+        vector = self._shape[1:2], (1,), float32
+        fresh = zip(((self._shape, strides, float32), vector, vector), wanted, strict=True)
+        self.set_launch([each if wants else None for each, wants in fresh], (self._plan, range(10)))
 
     def run_stock(self, operands: BackwardOperands) -> Gradients:
         gradients: Gradients
@@ -200,11 +161,6 @@ class Backward(_NormCall):
             tensors = *map(_with_usual_batch_stride, operands[:2]), *operands[2:]
             gradients = kernel(*tensors, self._is_training, self._settings.epsilon, self._wanted)
         return gradients
-
-
-def layouts(operands: Sequence[Tensor | None]) -> list[Hashable]:
-    """All that a call's plan depends on in its tensors."""
-    return [None if t is None else (t.dtype, t.shape, t.stride()) for t in operands]
 
 
 def _as_one_sample(x: Tensor) -> Tensor:

@@ -11,25 +11,20 @@ import torch
 from torch import Tensor
 
 from cliffless._native import NormKind
-from cliffless.torch._core.calls import EXECUTOR, CallCache, execute
+from cliffless._torch_internals import quick_apply, will_be_used
+from cliffless.torch._core.calls import cached, execute
 from cliffless.torch._core.dispatch import Declined, are_plain, hidden_from_dynamo, needs_graph
-from cliffless.torch._core.internals import quick_apply, will_be_used
 from cliffless.torch._core.registry import is_on
 from cliffless.torch._norm.calls import (
     Backward,
+    BackwardOperands,
     Forward,
     ForwardOperands,
     Outputs,
     Settings,
     Vector,
     instance_backward_by,
-    layouts,
 )
-
-_threads = EXECUTOR.threads
-
-_forward_calls: CallCache[Forward] = CallCache()
-_backward_calls: CallCache[Backward] = CallCache()
 
 
 def instance_norm(
@@ -52,17 +47,25 @@ def instance_norm(
         # PyTorch saves these copies, so a script may overwrite the originals. Its view decides
         # the order in which gradients are added, and so the strides of their sum.
         x, weight = x.contiguous().view(x.shape), None if weight is None else weight.clone()
-    operands = x, weight, bias, None, None
-    key = (*layouts(operands), epsilon, _threads())
-    call = _forward_calls.get(key)
+    call = _plan_forward(x, weight, bias, epsilon)
     if call is None:
-        try:
-            call = _forward_calls.keep(key, Forward(operands, _settings(x, epsilon)))
-        except Declined:
-            return NotImplemented
+        return NotImplemented
     if is_recorded:
         return _apply(call, epsilon, x, weight, bias)
-    return execute(call, operands)[0]
+    return execute(call, (x, weight, bias, None, None))[0]
+
+
+@cached
+def _plan_forward(x: Tensor, weight: Vector, bias: Vector, epsilon: float) -> Forward | None:
+    try:
+        return Forward((x, weight, bias, None, None), _settings(x, epsilon))
+    except Declined:
+        return None
+
+
+@cached
+def _plan_backward(operands: BackwardOperands, wanted: list[bool]) -> Backward:
+    return Backward(operands, _settings(operands[1], 0.0), wanted)
 
 
 def _settings(x: Tensor, epsilon: float) -> Settings:
@@ -94,11 +97,7 @@ class _InstanceNorm(torch.autograd.Function):
             # Through the dispatcher, for double backward and for transforms.
             kernel = torch.ops.aten.native_batch_norm_backward
             return None, None, *instance_backward_by(kernel, operands, context.epsilon, wanted)
-        key = (*layouts(operands), _threads(), *wanted)
-        call = _backward_calls.get(key)
-        if call is None:
-            call = _backward_calls.keep(key, Backward(operands, _settings(x, 0.0), wanted))
-        return None, None, *execute(call, operands)
+        return None, None, *execute(_plan_backward(operands, wanted), operands)
 
 
 _apply = quick_apply(_InstanceNorm)

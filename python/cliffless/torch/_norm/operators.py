@@ -5,26 +5,10 @@ import math
 from torch import Tensor
 
 from cliffless._native import NormKind
-from cliffless.torch._core.calls import EXECUTOR, CallCache, execute
-from cliffless.torch._core.dispatch import COMPOSITE_KEYS, Override, degenerate
-from cliffless.torch._norm.calls import (
-    Backward,
-    BackwardOperands,
-    Forward,
-    Gradients,
-    Outputs,
-    Settings,
-    Vector,
-    layouts,
-)
+from cliffless.torch._core.dispatch import degenerate
+from cliffless.torch._core.overrides import Composite, Planned, Primitive
+from cliffless.torch._norm.calls import Backward, Forward, Settings, Vector
 from cliffless.torch._norm.instance import instance_norm
-
-_threads = EXECUTOR.threads
-
-_batch_calls: CallCache[Forward] = CallCache()
-_group_calls: CallCache[Forward] = CallCache()
-_batch_backward_calls: CallCache[Backward] = CallCache()
-_group_backward_calls: CallCache[Backward] = CallCache()
 
 
 def _batch_norm(
@@ -36,24 +20,9 @@ def _batch_norm(
     training: bool,
     momentum: float,
     epsilon: float,
-) -> Outputs:
-    # Spelled out, because at batch 1 this function takes as long as the kernel.
-    key = (
-        x.dtype, x.shape, x.stride(),
-        None if weight is None else (weight.dtype, weight.shape, weight.stride()),
-        None if bias is None else (bias.dtype, bias.shape, bias.stride()),
-        None if mean is None else (mean.dtype, mean.shape, mean.stride()),
-        None if variance is None else (variance.dtype, variance.shape, variance.stride()),
-        training, epsilon, _threads(),
-    )  # fmt: skip
-    operands = x, weight, bias, mean, variance
-    call = _batch_calls.get(key)
-    if call is None:
-        call = _batch_calls.keep(key, Forward(operands, _batch_settings(training, epsilon)))
-    if training and call.momentum != momentum:  # A cumulative average changes it at every step.
-        call = _batch_calls[key] = call.with_momentum(momentum)
-    outputs: Outputs = execute(call, operands)
-    return outputs
+) -> Planned:
+    call = Forward((x, weight, bias, mean, variance), _batch_settings(training, epsilon))
+    return Planned(call.with_momentum(momentum), range(5))
 
 
 def _batch_norm_backward(
@@ -67,19 +36,13 @@ def _batch_norm_backward(
     training: bool,
     epsilon: float,
     wanted: list[bool],
-) -> Gradients:
-    operands: BackwardOperands
+) -> Planned:
+    settings = _batch_settings(training, epsilon)
     if training:
-        operands = grad, x, weight, None, None, mean, inverse_deviation
-    else:
-        operands = grad, x, weight, running_mean, running_variance, None, None
-    key = (*layouts(operands), training, epsilon, _threads(), *wanted)
-    call = _batch_backward_calls.get(key)
-    if call is None:
-        settings = _batch_settings(training, epsilon)
-        call = _batch_backward_calls.keep(key, Backward(operands, settings, wanted))
-    gradients: Gradients = execute(call, operands)
-    return gradients
+        call = Backward((grad, x, weight, None, None, mean, inverse_deviation), settings, wanted)
+        return Planned(call, (0, 1, 2, None, None, 5, 6))
+    call = Backward((grad, x, weight, running_mean, running_variance, None, None), settings, wanted)
+    return Planned(call, (0, 1, 2, 3, 4, None, None))
 
 
 def _group_norm(
@@ -91,15 +54,10 @@ def _group_norm(
     positions: int,
     groups: int,
     epsilon: float,
-) -> Outputs:
-    operands = x, weight, bias, None, None
-    key = (*layouts(operands), batch, channels, positions, groups, epsilon, _threads())
-    call = _group_calls.get(key)
-    if call is None:
-        _check_sizes(x, (batch, channels, positions))
-        call = _group_calls.keep(key, Forward(operands, Settings(NormKind.group, epsilon, groups)))
-    outputs: Outputs = execute(call, operands)
-    return outputs
+) -> Planned:
+    _check_sizes(x, (batch, channels, positions))
+    call = Forward((x, weight, bias, None, None), Settings(NormKind.group, epsilon, groups))
+    return Planned(call, (0, 1, 2, None, None))
 
 
 def _group_norm_backward(
@@ -113,16 +71,11 @@ def _group_norm_backward(
     positions: int,
     groups: int,
     wanted: list[bool],
-) -> Gradients:
-    operands = grad, x, weight, None, None, mean, inverse_deviation
-    key = (*layouts(operands), batch, channels, positions, groups, _threads(), *wanted)
-    call = _group_backward_calls.get(key)
-    if call is None:
-        _check_sizes(x, (batch, channels, positions))
-        settings = Settings(NormKind.group, 0.0, groups)  # Epsilon is in the inverse deviation.
-        call = _group_backward_calls.keep(key, Backward(operands, settings, wanted))
-    gradients: Gradients = execute(call, operands)
-    return gradients
+) -> Planned:
+    _check_sizes(x, (batch, channels, positions))
+    settings = Settings(NormKind.group, 0.0, groups)  # Epsilon is in the inverse deviation.
+    call = Backward((grad, x, weight, None, None, mean, inverse_deviation), settings, wanted)
+    return Planned(call, (0, 1, 4, None, None, 2, 3))
 
 
 def _batch_settings(training: bool, epsilon: float) -> Settings:
@@ -135,11 +88,11 @@ def _check_sizes(x: Tensor, sizes: tuple[int, int, int]) -> None:
 
 
 OVERRIDES = (
-    Override("native_batch_norm", "batch_norm", _batch_norm),
-    Override("native_batch_norm_backward", "batch_norm_backward", _batch_norm_backward),
+    Primitive("native_batch_norm", "batch_norm", _batch_norm, momentum_at=6),
+    Primitive("native_batch_norm_backward", "batch_norm_backward", _batch_norm_backward),
     # What exported programs call.
-    Override("_native_batch_norm_legit", "batch_norm", _batch_norm),
-    Override("native_group_norm", "group_norm", _group_norm),
-    Override("native_group_norm_backward", "group_norm_backward", _group_norm_backward),
-    Override("instance_norm", "instance_norm", instance_norm, COMPOSITE_KEYS),
+    Primitive("_native_batch_norm_legit", "batch_norm", _batch_norm, momentum_at=6),
+    Primitive("native_group_norm", "group_norm", _group_norm),
+    Primitive("native_group_norm_backward", "group_norm_backward", _group_norm_backward),
+    Composite("instance_norm", "instance_norm", instance_norm),
 )

@@ -9,33 +9,10 @@ import torch
 from torch import Tensor
 
 from cliffless._native import PoolPass, PoolPlan, PoolStrides
-from cliffless.torch._core.calls import EXECUTOR, Call, CallCache
+from cliffless.torch._core.calls import EXECUTOR, Call, Fresh
 from cliffless.torch._core.dispatch import degenerate, require_float32
-from cliffless.torch._core.internals import empty
 from cliffless.torch._core.registry import stock_kernel
-from cliffless.torch._pool.layer import Layer, Pooling, PoolingFields
-
-_threads = EXECUTOR.threads
-_forward_calls: CallCache["Forward"] = CallCache()
-_backward_calls: CallCache["Backward"] = CallCache()
-
-
-def forward_call(x: Tensor, pooling: PoolingFields, has_indices: bool) -> "Forward":
-    key = x.shape, x.stride(), x.dtype, pooling, has_indices, _threads()
-    call = _forward_calls.get(key)
-    if call is None:
-        require_float32(x)
-        call = _forward_calls.keep(key, Forward(Layer(Pooling(*pooling), x), x, has_indices))
-    return call
-
-
-def backward_call(layer: Layer, grad: Tensor, indices: Tensor | None) -> "Backward":
-    described = None if indices is None else (indices.shape, indices.stride())
-    key = layer, grad.shape, grad.stride(), grad.dtype, described, _threads()
-    call = _backward_calls.get(key)
-    if call is None:
-        call = _backward_calls.keep(key, Backward(layer, grad, indices))
-    return call
+from cliffless.torch._pool.layer import Layer
 
 
 def stock_names(operator: str, rank: int) -> tuple[str, str]:
@@ -49,7 +26,8 @@ class _PoolCall(Call):
     def __init__(self, layer: Layer, pool_pass: PoolPass, strides: Any) -> None:
         self.pooled = layer
         batched = PoolStrides(*map(layer.batched, strides))
-        self._plan = PoolPlan(layer.problem, pool_pass, batched, False, EXECUTOR)
+        self._plan = PoolPlan(layer.problem, pool_pass, batched, EXECUTOR)
+        self._pass = pool_pass
 
     def layer(self) -> str:
         return str(self.pooled)
@@ -58,8 +36,7 @@ class _PoolCall(Call):
         return (self._plan.describe(),)
 
     def flops(self) -> int:
-        is_scatter = self.direction == "backward" and self.pooled.pooling.is_max
-        return math.prod(self.pooled.output_shape) * (1 if is_scatter else self.pooled.taps())
+        return int(self.pooled.problem.flops(self._pass))
 
 
 class Forward(_PoolCall):
@@ -68,20 +45,13 @@ class Forward(_PoolCall):
     def __init__(self, layer: Layer, x: Tensor, has_indices: bool) -> None:
         self.operator = layer.pooling.operator
         self.results = ("output", "indices") if has_indices else ("output",)
-        self._shape, self._strides = layer.output_shape, layer.output_strides()
         self._has_indices = has_indices
-        strides = x.stride(), self._strides, self._strides if has_indices else ()
-        super().__init__(layer, PoolPass.forward, strides)
-
-    def run(self, operands: tuple[Tensor]) -> Tensor | tuple[Tensor, Tensor]:
-        (x,) = operands
-        output = empty(self._shape, self._strides, torch.float32)
-        if not self._has_indices:
-            self._plan.forward(x.data_ptr(), output.data_ptr(), 0)
-            return output
-        indices = empty(self._shape, self._strides, torch.int64)
-        self._plan.forward(x.data_ptr(), output.data_ptr(), indices.data_ptr())
-        return output, indices
+        shape, strides = layer.output_shape, layer.output_strides()
+        super().__init__(layer, PoolPass.forward, (x.stride(), strides, strides * has_indices))
+        fresh: list[Fresh] = [(shape, strides, torch.float32), (shape, strides, torch.int64)]
+        self.set_launch(
+            fresh[: len(self.results)], (self._plan, (0, 1, 2 if has_indices else None))
+        )
 
     def run_stock(self, operands: tuple[Tensor]) -> Any:
         results: Any = self.prepare_stock(operands)()
@@ -105,17 +75,13 @@ class Backward(_PoolCall):
         require_float32(grad)
         if any(t is not None and t.shape != layer.output_shape for t in (grad, indices)):
             raise degenerate()
+        if indices is not None and indices.dtype is not torch.int64:
+            raise degenerate()
         self.operator = f"{layer.pooling.operator}_backward"
         self._shape, self._strides = layer.input_shape, layer.grad_input_strides()
         strides = self._strides, grad.stride(), () if indices is None else indices.stride()
         super().__init__(layer, PoolPass.grad_input, strides)
-
-    def run(self, operands: tuple[Tensor, Tensor | None]) -> Tensor:
-        grad, indices = operands
-        grad_input = empty(self._shape, self._strides, torch.float32)
-        index_address = 0 if indices is None else indices.data_ptr()
-        self._plan.grad_input(grad.data_ptr(), index_address, grad_input.data_ptr())
-        return grad_input
+        self.set_launch([(self._shape, self._strides, torch.float32)], (self._plan, (2, 0, 1)))
 
     def run_stock(self, operands: tuple[Tensor, Tensor | None]) -> Any:
         return self.prepare_stock(operands)()

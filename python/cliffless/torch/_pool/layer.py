@@ -1,19 +1,14 @@
 """Reads the arguments of PyTorch's pooling operators, and knows the layouts that they return."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, dense_strides
 from cliffless._native import PoolAxis, PoolKind, PoolProblem
+from cliffless._torch_internals import looks_channels_last
 from cliffless.torch._core.dispatch import degenerate
-from cliffless.torch._core.internals import suggest_memory_format
-
-# The fields of Pooling. The hot path passes a bare tuple, which is quicker to make.
-PoolingFields = tuple[Any, ...]
 
 
 class Pooling(NamedTuple):
@@ -61,7 +56,7 @@ class Layer:
             raise degenerate(str(error)) from None
         # PyTorch takes a mean in this case, whose gradient is contiguous.
         self.is_mean = pooling.operator == "adaptive_avg_pool" and set(pooling.size) == {1}
-        is_permuted = suggest_memory_format(x) != torch.contiguous_format
+        is_permuted = looks_channels_last(x)
         if is_permuted and not self._is_batched and pooling.operator == "max_pool":
             raise degenerate()  # PyTorch rejects such a volume.
         self.is_channels_last = is_permuted and self._is_batched
@@ -69,13 +64,6 @@ class Layer:
 
     def __str__(self) -> str:
         return f"{self.problem}{', channels-last' if self.is_channels_last else ''}"
-
-    def taps(self) -> int:
-        """Of a window. Adaptive ones vary, and this is about their usual size."""
-        if not self.pooling.is_adaptive:
-            return math.prod(kernel for kernel, *_ in _windows(self.pooling))
-        sizes = zip(self.input_shape[-self.pooling.rank :], self.pooling.size, strict=True)
-        return math.prod(math.ceil(size / count) for size, count in sizes)
 
     def output_strides(self) -> Shape:
         return dense_strides(self.output_shape, self.is_channels_last and self._keeps_layout)

@@ -7,37 +7,30 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from cliffless.torch._core.calls import execute
-from cliffless.torch._core.dispatch import (
-    COMPOSITE_KEYS,
-    Declined,
-    Override,
-    are_plain,
-    degenerate,
-    needs_graph,
-)
-from cliffless.torch._pool.calls import backward_call, forward_call, stock_names
+from cliffless.torch._core.calls import cached, execute
+from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph, require_float32
+from cliffless.torch._core.overrides import Composite, Override, Planned, Primitive
+from cliffless.torch._pool.calls import Backward, Forward, stock_names
 from cliffless.torch._pool.global_average import adaptive_avg_pool
-from cliffless.torch._pool.layer import PoolingFields
+from cliffless.torch._pool.layer import Layer, Pooling
 
 _Sizes = list[int]
 
 
-def _max_fields(
+def _max_pooling(
     rank: int,
     kernel: _Sizes,
     stride: Any = (),
     padding: Any = (0,),
     dilation: Any = (1,),
     ceil_mode: bool = False,
-) -> PoolingFields:
-    return "max_pool", rank, (*kernel,), (*stride,), (*padding,), ceil_mode, (*dilation,)
+) -> Pooling:
+    return Pooling("max_pool", rank, (*kernel,), (*stride,), (*padding,), ceil_mode, (*dilation,))
 
 
-def _average_fields(
+def _average_pooling(
     rank: int,
     kernel: _Sizes,
     stride: Any = (),
@@ -45,76 +38,81 @@ def _average_fields(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-) -> PoolingFields:
+) -> Pooling:
     window = (*kernel,), (*stride,), (*padding,), ceil_mode, (1,)
-    return "avg_pool", rank, *window, count_include_pad, divisor_override
+    return Pooling("avg_pool", rank, *window, count_include_pad, divisor_override)
 
 
 def _max_pool(rank: int, x: Tensor, *arguments: Any) -> Any:
     """PyTorch writes indices even where no gradient will need them."""
-    # Plainness comes first: under torch.compile the sizes may be symbols, which do not hash.
+    # Plainness comes first: under torch.compile the sizes may be symbols.
     if needs_graph(x) or not are_plain(x):
         return NotImplemented
+    call = _plan_without_indices(rank, x, *arguments)
+    return NotImplemented if call is None else execute(call, (x,))
+
+
+@cached
+def _plan_without_indices(rank: int, x: Tensor, *arguments: Any) -> Forward | None:
     try:
-        return _forward(x, _max_fields(rank, *arguments), False)
+        return Forward(Layer(_max_pooling(rank, *arguments), x), x, False)
     except Declined:
-        return NotImplemented
+        return None
 
 
-def _forward(x: Tensor, pooling: PoolingFields, has_indices: bool) -> Any:
-    return execute(forward_call(x, pooling, has_indices), (x,))
+def _forward(x: Tensor, pooling: Pooling) -> Planned:
+    require_float32(x)
+    return Planned(Forward(Layer(pooling, x), x, pooling.is_max), (0,))
 
 
-def _backward(grad: Tensor, x: Tensor, pooling: PoolingFields, indices: Tensor | None) -> Any:
-    if indices is not None and indices.dtype is not torch.int64:
-        raise degenerate()
-    layer = forward_call(x, pooling, indices is not None).pooled
-    return execute(backward_call(layer, grad, indices), (grad, indices))
+def _backward(pooling: Pooling, grad: Tensor, x: Tensor, *rest: Any) -> Planned:
+    """Takes all of the operator's arguments. Any indices come last."""
+    require_float32(x)
+    indices, place = (rest[-1], 1 + len(rest)) if pooling.is_max else (None, None)
+    return Planned(Backward(Layer(pooling, x), grad, indices), (0, place))
 
 
-def _max_with_indices(rank: int, x: Tensor, *arguments: Any) -> Any:
-    return _forward(x, _max_fields(rank, *arguments), True)
+def _max(rank: int, x: Tensor, *arguments: Any) -> Planned:
+    return _forward(x, _max_pooling(rank, *arguments))
 
 
-def _max_backward(rank: int, grad: Tensor, x: Tensor, *arguments: Any) -> Any:
-    return _backward(grad, x, _max_fields(rank, *arguments[:-1]), arguments[-1])
+def _max_backward(rank: int, *arguments: Any) -> Planned:
+    return _backward(_max_pooling(rank, *arguments[2:-1]), *arguments)
 
 
-def _average(rank: int, x: Tensor, *arguments: Any) -> Any:
-    return _forward(x, _average_fields(rank, *arguments), False)
+def _average(rank: int, x: Tensor, *arguments: Any) -> Planned:
+    return _forward(x, _average_pooling(rank, *arguments))
 
 
-def _average_backward(rank: int, grad: Tensor, x: Tensor, *arguments: Any) -> Any:
-    return _backward(grad, x, _average_fields(rank, *arguments), None)
+def _average_backward(rank: int, *arguments: Any) -> Planned:
+    return _backward(_average_pooling(rank, *arguments[2:]), *arguments)
 
 
-def _adaptive(operator: str, has_indices: bool, rank: int, x: Tensor, size: _Sizes) -> Any:
-    return _forward(x, (operator, rank, (*size,)), has_indices)
+def _adaptive(operator: str, rank: int, x: Tensor, size: _Sizes) -> Planned:
+    return _forward(x, Pooling(operator, rank, (*size,)))
 
 
-def _adaptive_backward(
-    operator: str, rank: int, grad: Tensor, x: Tensor, indices: Tensor | None = None
-) -> Any:
-    return _backward(grad, x, (operator, rank, (*grad.shape[-rank:],)), indices)
+def _adaptive_backward(operator: str, rank: int, grad: Tensor, *rest: Any) -> Planned:
+    return _backward(Pooling(operator, rank, (*grad.shape[-rank:],)), grad, *rest)
 
 
 def _overrides() -> Iterator[Override]:
     passes: dict[str, tuple[Any, Any]] = {
-        "max_pool": (_max_with_indices, _max_backward),
+        "max_pool": (_max, _max_backward),
         "avg_pool": (_average, _average_backward),
     }
-    for name, has_indices in (("adaptive_max_pool", True), ("adaptive_avg_pool", False)):
-        passes[name] = partial(_adaptive, name, has_indices), partial(_adaptive_backward, name)
+    for name in ("adaptive_max_pool", "adaptive_avg_pool"):
+        passes[name] = partial(_adaptive, name), partial(_adaptive_backward, name)
     for name, (forward, backward) in passes.items():
         for rank in (2, 3):
             forward_name, backward_name = stock_names(name, rank)
-            yield Override(forward_name, name, partial(forward, rank))
-            yield Override(backward_name, f"{name}_backward", partial(backward, rank))
+            yield Primitive(forward_name, name, partial(forward, rank))
+            yield Primitive(backward_name, f"{name}_backward", partial(backward, rank))
 
     for rank in (2, 3):
-        yield Override(f"max_pool{rank}d", "max_pool", partial(_max_pool, rank), COMPOSITE_KEYS)
+        yield Composite(f"max_pool{rank}d", "max_pool", partial(_max_pool, rank))
         run = partial(adaptive_avg_pool, rank)
-        yield Override(f"adaptive_avg_pool{rank}d", "adaptive_avg_pool", run, COMPOSITE_KEYS)
+        yield Composite(f"adaptive_avg_pool{rank}d", "adaptive_avg_pool", run)
 
 
 OVERRIDES = tuple(_overrides())

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliffless._torch_internals import quick_apply, will_be_used
 from cliffless.torch._core import stats
 from cliffless.torch._core.calls import Operands
 from cliffless.torch._core.dispatch import Declined, hidden_from_dynamo, needs_graph, require_plain
-from cliffless.torch._core.internals import quick_apply, will_be_used
 from cliffless.torch._rnn import calls, plain
 from cliffless.torch._rnn.problem import Inputs, Outputs, Settings, flatten, unflatten
 from cliffless.torch._rnn.saving import safe_to_save

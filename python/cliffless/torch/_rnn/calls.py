@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,9 +10,8 @@ from torch import Tensor
 
 from cliffless._conv_problem import Shape
 from cliffless._native import RnnCell, RnnDirection, RnnMaskedOutput, RnnPlan, RnnProblem
-from cliffless.torch._core.calls import EXECUTOR, Call, CallCache, Operands, execute
+from cliffless.torch._core.calls import EXECUTOR, Call, Operands, cached, empty, execute
 from cliffless.torch._core.dispatch import degenerate, require_float32
-from cliffless.torch._core.internals import empty
 from cliffless.torch._rnn import stock
 from cliffless.torch._rnn.problem import (
     FIRST_WEIGHT,
@@ -28,18 +27,10 @@ from cliffless.torch._rnn.problem import (
 _Layout = tuple[Shape, Shape]  # A shape and its strides.
 _ABSENT: _Layout = (), ()
 
-_threads = EXECUTOR.threads
-
-_forward_calls: CallCache["_Forward"] = CallCache()
-_backward_calls: CallCache["_Backward"] = CallCache()
-
 
 def forward(settings: Settings, operands: Operands, saves: bool) -> tuple[Outputs, Tensor | None]:
     """The outputs, and if it `saves`, what `backward` will need."""
-    key = _key(settings, operands, saves)
-    call = _forward_calls.get(key)
-    if call is None:
-        call = _forward_calls.keep(key, _Forward(settings, operands, saves))
+    call = _plan_forward(settings, operands, saves, _packed_batch(settings, operands))
     saved = empty((call.saved_floats,), (1,), torch.float32) if saves else None
     return execute(call, (*operands, saved)), saved
 
@@ -49,20 +40,30 @@ def backward(settings: Settings, operands: Operands, wanted: tuple[bool, ...]) -
 
     Returns the gradients of the differentiable operands: each None unless wanted.
     """
-    key = _key(settings, operands, wanted)
-    call = _backward_calls.get(key)
-    if call is None:
-        call = _backward_calls.keep(key, _Backward(settings, operands, wanted))
+    call = _plan_backward(settings, operands, wanted, _packed_batch(settings, operands))
     gradients: Operands = execute(call, operands)
     return gradients
 
 
-def _key(settings: Settings, operands: Operands, variant: Hashable) -> Hashable:
-    layouts: list[Hashable] = [t is None or (t.shape, t.stride(), t.dtype) for t in operands]
+def _packed_batch(settings: Settings, operands: Operands) -> list[int] | None:
+    """Without an initial state, no shape tells the batch of a packed sequence."""
     if operands[1] is None and (batch_sizes := operands[settings.differentiable]) is not None:
-        # Without an initial state, no shape tells the batch of a packed sequence.
-        layouts += batch_sizes.flatten()[:1].tolist()
-    return settings, variant, _threads(), *layouts
+        return batch_sizes.flatten()[:1].tolist()
+    return None
+
+
+@cached
+def _plan_forward(
+    settings: Settings, operands: Operands, saves: bool, _batch: object
+) -> "_Forward":
+    return _Forward(settings, operands, saves)
+
+
+@cached
+def _plan_backward(
+    settings: Settings, operands: Operands, wanted: tuple[bool, ...], _batch: object
+) -> "_Backward":
+    return _Backward(settings, operands, wanted)
 
 
 class _RnnCall(Call):
@@ -112,36 +113,26 @@ class _RnnCall(Call):
         return (self._plan.describe(),)
 
     def flops(self) -> int:
-        return self._product_flops(range(FIRST_WEIGHT, self._settings.differentiable))
-
-    def _product_flops(self, slots: Iterable[int]) -> int:
-        """Of one product over the whole sequence with each weight matrix among these slots."""
-        rows = math.prod(self._layouts[0][0][:-1])
-        shapes = (self._layouts[slot][0] for slot in slots)
-        return 2 * rows * sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+        return int(self._problem.flops())
 
     def _make_plan(self, fresh: Sequence[_Layout | None], fresh_sequence: int) -> None:
         """`fresh` are the results, and `fresh_sequence` is the slot of the first."""
-        self._fresh = fresh
         layouts = self._layouts + [layout or _ABSENT for layout in fresh]
         if self._settings.batch_first:
             for slot in {*self._sequences, fresh_sequence}:
                 layouts[slot] = _swap_leading_axes(layouts[slot])
         try:
-            self._plan = RnnPlan(self._problem, layouts, EXECUTOR)
+            self._plan = RnnPlan(self._problem, layouts, self.direction == "backward", EXECUTOR)
         except ValueError as error:
             raise RuntimeError(str(error)) from None
+        results = [layout and (*layout, torch.float32) for layout in fresh]
+        self.set_launch(results, (self._plan, range(len(layouts))))
 
-    def _launch(self, method: Callable[[list[int]], None], operands: Any) -> Operands:
-        results = [layout and empty(*layout, torch.float32) for layout in self._fresh]
-        tensors: list[Any] = [*operands, *results]
-        for slot in self._copied:
-            tensors[slot] = tensors[slot].contiguous()
-        try:
-            method([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
-        except ValueError as error:  # About the values of batch_sizes or lengths.
-            raise RuntimeError(str(error)) from None
-        return tuple(results)
+    def run(self, operands: Any) -> Any:
+        if self._copied:
+            copied = self._copied
+            operands = tuple(t.contiguous() if at in copied else t for at, t in enumerate(operands))
+        return self.launch.call(operands, 0.0)
 
     def _stock_forward(
         self, operands: Operands, wanted: Sequence[bool]
@@ -182,9 +173,6 @@ class _Forward(_RnnCall):
         self._make_plan(fresh, self._saved_slot + 1)
         self.saved_floats = max(self._plan.saved_floats(), 1)  # An empty tensor has no address.
 
-    def run(self, operands: Operands) -> Operands:
-        return self._launch(self._plan.forward, operands)
-
     def run_stock(self, operands: Operands) -> Outputs:
         return self._stock_forward(operands, ())[0]()
 
@@ -220,10 +208,12 @@ class _Backward(_RnnCall):
         weights = range(FIRST_WEIGHT, self._settings.differentiable)
         first_inputs = weights[:: len(Weights._fields)][: self._settings.directions]
         crossed = (slot for slot in weights if self._wanted[0] or slot not in first_inputs)
-        return self._product_flops([*crossed, *(slot for slot in weights if self._wanted[slot])])
+        products = [*crossed, *(slot for slot in weights if self._wanted[slot])]
+        return super().flops() * self._matrix_size(products) // self._matrix_size(weights)
 
-    def run(self, operands: Operands) -> Operands:
-        return self._launch(self._plan.backward, operands)
+    def _matrix_size(self, slots: Sequence[int]) -> int:
+        shapes = (self._layouts[slot][0] for slot in slots)
+        return sum(math.prod(shape) for shape in shapes if len(shape) == 2)
 
     def run_stock(self, operands: Operands) -> Operands:
         return self.prepare_stock(operands)()

@@ -8,13 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.dispatch import (
-    COMPOSITE_KEYS,
-    Override,
-    degenerate,
-    require_float32,
-    require_plain,
-)
+from cliffless.torch._core.dispatch import degenerate, require_float32, require_plain
+from cliffless.torch._core.overrides import Composite
 from cliffless.torch._rnn.autograd import recur_fused
 from cliffless.torch._rnn.dropout import draw_between_layers
 from cliffless.torch._rnn.problem import (
@@ -106,7 +101,7 @@ def _packed(cell: Cell, rows: Tensor, batch_sizes: Tensor, *arguments: Any) -> A
 _CELLS: tuple[Cell, ...] = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 OVERRIDES = tuple(
-    Override(f"{cell}.{overload}", cell, functools.partial(run, cell), COMPOSITE_KEYS)
+    Composite(f"{cell}.{overload}", cell, functools.partial(run, cell))
     for cell in _CELLS
     for overload, run in (("input", _padded), ("data", _packed))
 )

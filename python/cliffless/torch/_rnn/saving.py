@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
+from cliffless._torch_internals import any_requires_grad
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.internals import any_requires_grad
 from cliffless.torch._rnn.problem import FIRST_WEIGHT, Settings, Weights
 
 _PER_TRACK = len(Weights._fields)

@@ -1,0 +1,261 @@
+"""Every use of PyTorch's private API, so that a release which moves some breaks this file alone.
+
+Nothing is looked up on import, and nothing of cliffless is imported: `doctor` and `run --trace`
+also work on releases that are too old for the kernels.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+_Tree = TypeVar("_Tree")
+
+# Tensors
+
+
+def allocator() -> Callable[..., torch.Tensor]:
+    """Inductor's `empty(shape, strides, dtype)`.
+
+    It skips the dispatcher, which would cost as much as a small layer does, and so no dispatch mode
+    can hand us anything but memory.
+    """
+    return torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined, no-any-return]
+
+
+def are_in_cpu_memory(tensors: Sequence[torch.Tensor | None]) -> bool:
+    """As opposed to fake, functional, batched, negated, sparse or on another device."""
+    keys, keys_of = 0, torch._C._dispatch_keys
+    for tensor in tensors:
+        if tensor is not None:
+            keys |= keys_of(tensor).raw_repr()
+    return not keys & ~_plain_keys()
+
+
+@functools.cache
+def _plain_keys() -> int:
+    keys = _key_set("CPU") | _key_set("ADInplaceOrView") | _key_set("AutogradCPU")
+    return int((keys | _key_set("AutocastCPU")).raw_repr())
+
+
+def _key_set(key: str) -> Any:
+    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+
+
+def any_requires_grad(*tensors: torch.Tensor | None) -> bool:
+    return torch._C._any_requires_grad(*tensors)
+
+
+def looks_channels_last(tensor: torch.Tensor) -> bool:
+    """By the order of the strides, which tells even where the channels or the pixels are 1."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
+    return layout is not None and bool(torch.ops.aten.is_strides_like_format(tensor, layout))
+
+
+def conv_chooses_channels_last(
+    x: torch.Tensor, weight: torch.Tensor, arguments: Sequence[Any]
+) -> bool:
+    """Asks as torch.compile does, because the answer depends on the backend PyTorch would pick."""
+    backend = torch._C._select_conv_backend(x, weight, None, *arguments, None)
+    if x.dim() == 3:
+        x, weight = x.unsqueeze(2), weight.unsqueeze(2)
+    layout = torch._C._conv_determine_backend_memory_format(x, weight, backend)
+    return bool(layout != torch.contiguous_format)
+
+
+def leaves(tree: object) -> list[Any]:
+    """Of nested containers, those that libraries have registered included."""
+    return torch.utils._pytree.tree_leaves(tree)
+
+
+def map_leaves(kind: type, function: Callable[[Any], Any], tree: _Tree) -> _Tree:
+    return torch.utils._pytree.tree_map_only(kind, function, tree)  # type: ignore[no-any-return]
+
+
+# What is going on in this thread
+
+
+def is_tracing() -> bool:
+    return torch._C._is_tracing()
+
+
+def is_in_forward_ad() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def is_in_mode_or_transform() -> bool:
+    return bool(torch._C._len_torch_dispatch_stack()) or _is_in_transform()
+
+
+def _is_in_transform() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+# Autograd
+
+
+def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Function.apply, less what torch.func needs, which takes longer than a small layer."""
+    from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+
+    def run(*arguments: Any) -> Any:
+        if not _is_in_transform():
+            return apply(*arguments)
+        # A checkpoint is being recomputed under vmap. None of the tensors is batched.
+        with temporarily_clear_interpreter_stack():
+            return apply(*arguments)
+
+    return run
+
+
+def will_be_used(node: torch.autograd.graph.Node | None) -> bool:
+    """Whether the backward pass now running needs the gradient that goes to `node`."""
+    if node is None:
+        return False
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # Raised for a leaf whose gradient torch.autograd.grad is to return.
+        return True
+
+
+class CheckpointPlace(NamedTuple):
+    """A point in a function under a non-reentrant checkpoint."""
+
+    checkpoint: object  # The same in both passes, and alive while it may be recomputed.
+    saved: int  # How many tensors this pass has saved.
+    is_recomputation: bool
+
+
+def checkpoint_place() -> CheckpointPlace | None:
+    """None unless a tensor saved now would go to a checkpoint."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    if hooks is None or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
+        return None
+    pack = inspect.unwrap(hooks[0])
+    cells = dict(zip(pack.__code__.co_freevars, pack.__closure__, strict=True))
+    if "frame" in cells:
+        frame = cells["frame"].cell_contents
+        return CheckpointPlace(frame, len(frame.weak_holders), False)
+    frame = cells["target_frame_ref"].cell_contents()
+    return CheckpointPlace(frame, frame.recomp_counter[cells["gid"].cell_contents], True)
+
+
+# The dispatcher
+
+
+def library_path() -> str:
+    """Of a loaded library through which PyTorch's C symbols can be found."""
+    return torch._C.__file__
+
+
+def current_kernel(operator: str, key: str) -> Callable[..., Any]:
+    """Stays the same kernel once another has been registered over it."""
+    kernel = torch.library.get_kernel(f"aten::{operator}", key)
+    return functools.partial(kernel.call_boxed, _key_set(key))
+
+
+def argument_types(operator: str) -> list[str]:
+    """Such as "Optional[List[int]]"."""
+    schema = getattr(torch.ops.aten, operator).default._schema
+    return [str(argument.type) for argument in schema.arguments]
+
+
+def default_arguments(overload: Any) -> dict[str, Any]:
+    """Every argument, in order. None stands for no default too."""
+    return {argument.name: argument.default_value for argument in overload._schema.arguments}
+
+
+def boxed_route_parts() -> tuple[Callable[..., Any], Callable[..., Any], str]:
+    """The arguments of BoxedRoute that follow the library."""
+    handles = torch._C._aoti
+    return (
+        handles.alloc_tensor_by_stealing_from_void_ptr,
+        handles.unsafe_alloc_void_ptr_from_tensor,
+        "_Z20THPUtils_unpackLongsP7_object",
+    )
+
+
+def lasting_library() -> torch.library.Library:
+    """One that does not remove its kernels at exit, when daemon threads may be running them."""
+    library = torch.library.Library("aten", "IMPL")
+    for reference in weakref.getweakrefs(library):
+        with contextlib.suppress(AttributeError):
+            reference.__callback__.atexit = False
+    return library
+
+
+def remove_kernels(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def dispatch_mode_class() -> Any:
+    return torch.utils._python_dispatch.TorchDispatchMode
+
+
+# torch.compile
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+COMPILED_CHILD = "_orig_mod"  # The name under which torch.compile's wrapper holds its module.
+
+# Modules
+
+
+def current_weights(rnn: torch.nn.RNNBase) -> list[Any]:
+    """The list that its operator takes, with any parameter that was replaced since."""
+    rnn._update_flat_weights()
+    return rnn._flat_weights
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+# The profiler
+
+# The functions of torch.autograd.profiler through which every other profiler starts.
+PROFILER_STARTERS = "_prepare_profiler", "_enable_profiler"
+
+
+def start_operator_profile() -> None:
+    """Records PyTorch's operators with their shapes, and none of a script's own ranges."""
+    settings = torch.autograd.profiler.profile(record_shapes=True, use_kineto=True)
+    settings._prepare_trace()
+    scope = torch._C._profiler.RecordScope
+    enable: Any = torch._C._autograd._enable_profiler
+    enable(settings.config(), settings.kineto_activities, {scope.FUNCTION, scope.BACKWARD_FUNCTION})
+
+
+def stop_operator_profile() -> Any:
+    """The result has `events()` and `save(path)`."""
+    return torch._C._autograd._disable_profiler()
+
+
+def mute_profilers_in_this_thread() -> None:
+    torch._C._autograd._enable_record_function(False)
+
+
+# The build
+
+
+def cuda_architectures() -> list[str]:
+    """Such as "sm_80". Unlike torch.cuda.get_arch_list, it answers where CUDA does not start."""
+    flags: str = getattr(torch._C, "_cuda_getArchFlags", str)() or ""
+    return flags.split()
