@@ -1,4 +1,5 @@
 add_library(bench_support STATIC
+  support/candidates.cc
   support/harness.cc
   support/layer.cc
   support/peak.cc
@@ -23,6 +24,12 @@ foreach(name first_call masked_inputs regret resident_memory shared_core subnorm
              workspace)
   add_benchmark(${name})
 endforeach()
+
+add_executable(bench_fit fit/layers.cc fit/main.cc fit/solve.cc)
+target_link_libraries(bench_fit PRIVATE bench_support)
+target_compile_definitions(bench_fit
+  PRIVATE CLIFFLESS_RATES_FOLDER="${PROJECT_SOURCE_DIR}/src/cpu/cost/rates")
+set_target_properties(bench_fit PROPERTIES OUTPUT_NAME fit)
 
 set(CLIFFLESS_ONEDNN_ROOT "" CACHE PATH "An OpenMP build of oneDNN 3 to benchmark against")
 if(CLIFFLESS_ONEDNN_ROOT)

@@ -12,11 +12,13 @@ class Row(NamedTuple):
 
 
 class Table:
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "ms") -> None:
+        self._unit = unit
         self._columns: dict[str, list[float]] = defaultdict(list)
 
     def add(self, label: str, row: Row) -> None:
-        times = f"stock {row.stock_seconds * 1e3:8.2f} ms  ours {row.our_seconds * 1e3:8.2f} ms"
+        stock, ours = (seconds * {"ms": 1e3, "µs": 1e6}[self._unit] for seconds in row[:2])
+        times = f"stock {stock:8.2f} {self._unit}  ours {ours:8.2f} {self._unit}"
         ratios = "  ".join(f"{name} {ratio:5.2f}" for name, ratio in row.ratios.items())
         print(f"{label:36} {times}  {ratios}", flush=True)
         for name, ratio in row.ratios.items():

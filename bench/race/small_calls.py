@@ -1,0 +1,67 @@
+"""Races the smallest call of each family against stock PyTorch: all that it costs is the call.
+
+`infer` is under no_grad, and `train` takes the gradients too.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from support.options import make_parser
+from support.race import Entry, race, start_racing
+from torch import Tensor, nn
+
+from race.table import Row, Table
+
+TURN_SECONDS = 0.01
+IMAGE, SEQUENCE = (2, 4, 4, 4), (1, 1, 4)
+LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "conv": (lambda: nn.Conv2d(4, 4, 3), IMAGE),
+    "conv_pointwise": (lambda: nn.Conv2d(4, 4, 1), (1, 4, 2, 2)),
+    "conv_same": (lambda: nn.Conv2d(4, 4, 3, padding="same"), (1, 4, 4, 4)),
+    "conv_transpose": (lambda: nn.ConvTranspose2d(4, 4, 2, 2), (1, 4, 2, 2)),
+    "batch_norm": (lambda: nn.BatchNorm2d(4), IMAGE),
+    "group_norm": (lambda: nn.GroupNorm(2, 4), IMAGE),
+    "instance_norm": (lambda: nn.InstanceNorm2d(4, affine=True), IMAGE),
+    "max_pool": (lambda: nn.MaxPool2d(2), IMAGE),
+    "avg_pool": (lambda: nn.AvgPool2d(2), IMAGE),
+    "adaptive_avg_pool": (lambda: nn.AdaptiveAvgPool2d(2), IMAGE),
+    "global_avg_pool": (lambda: nn.AdaptiveAvgPool2d(1), IMAGE),
+    "lstm": (lambda: nn.LSTM(4, 4), SEQUENCE),
+    "gru": (lambda: nn.GRU(4, 4), SEQUENCE),
+    "rnn": (lambda: nn.RNN(4, 4), SEQUENCE),
+}
+
+
+def make_work(layer: nn.Module, x: Tensor, trains: bool) -> Callable[[], object]:
+    def forward() -> Any:
+        output = layer(x)
+        return output[0] if isinstance(output, tuple) else output
+
+    if not trains:
+        return forward
+    leaves, grad = [x, *layer.parameters()], torch.ones_like(forward())
+    return lambda: torch.autograd.grad(forward(), leaves, grad)
+
+
+def main() -> None:
+    options = make_parser(__doc__, only="labels such as 'max_pool train'", rounds=10).parse_args()
+    start_racing()
+    table = Table(unit="µs")
+    for name, (build, shape) in LAYERS.items():
+        for trains in (False, True):
+            label = f"{name} {'train' if trains else 'infer'}"
+            if not re.search(options.only, label):
+                continue
+            with torch.set_grad_enabled(trains):
+                x = torch.randn(shape, requires_grad=trains)
+                work = make_work(build().train(trains), x, trains)
+                entries = [Entry(work, ours=False), Entry(work, ours=True)]
+                stock, ours = race(entries, options.rounds, TURN_SECONDS)
+            table.add(label, Row(stock, ours, {"stock": stock / ours}))
+    print(table.summary("small_calls"))
+
+
+if __name__ == "__main__":
+    main()
