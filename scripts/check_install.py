@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TORCH_RELEASES = ("2.13.0", "2.10.0")  # The one that we develop on, and the oldest that we serve.
-TORCH_TESTS = ("torch_*", "rnn_*", "norm", "pool_*", "dropout_*", "threads", "run_trace")
+TORCH_TESTS = ("torch_*", "rnn_*", "norm", "pool_*", "threads", "run_trace")
 TEST_TOOLS = ("pytest", "hypothesis", "expecttest")
 # Words from the licence of each library that is compiled into the extension.
 LICENCES = {

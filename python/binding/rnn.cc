@@ -32,7 +32,7 @@ class SlotReader {
  public:
   SlotReader(const RnnProblem& problem, std::span<const Layout> layouts, Addresses addresses)
       : layers_(static_cast<std::size_t>(problem.layers)),
-        tracks_(static_cast<std::size_t>(problem.layers * problem.directions())),
+        pseudo_layers_(static_cast<std::size_t>(problem.layers * problem.directions())),
         layouts_(layouts),
         addresses_(addresses) {
     if (addresses.size() != layouts.size()) throw Error("rnn: each slot needs one address");
@@ -49,10 +49,10 @@ class SlotReader {
     inputs.mask = next<const std::uint8_t>();
 
     bool drops = false;
-    dropout_.resize(tracks_);
-    for (RnnDropout& track : dropout_) {
-      track = {next<const float>(), next<const float>()};
-      drops = drops || track.input.data != nullptr || track.recurrent.data != nullptr;
+    dropout_.resize(pseudo_layers_);
+    for (RnnDropout& pseudo_layer : dropout_) {
+      pseudo_layer = {next<const float>(), next<const float>()};
+      drops = drops || pseudo_layer.input.data != nullptr || pseudo_layer.recurrent.data != nullptr;
     }
     if (drops) inputs.dropout = dropout_;
 
@@ -100,14 +100,14 @@ class SlotReader {
 
   template <class T>
   std::vector<RnnWeights<T>> weights() {
-    std::vector<RnnWeights<T>> all(tracks_);
-    for (RnnWeights<T>& track : all)
-      track = {next<T>(), next<T>(), next<T>(), next<T>(), next<T>()};
+    std::vector<RnnWeights<T>> all(pseudo_layers_);
+    for (RnnWeights<T>& pseudo_layer : all)
+      pseudo_layer = {next<T>(), next<T>(), next<T>(), next<T>(), next<T>()};
     return all;
   }
 
   std::size_t layers_;
-  std::size_t tracks_;  // Directions of layers.
+  std::size_t pseudo_layers_;  // Directions of layers.
   std::span<const Layout> layouts_;
   Addresses addresses_;
   std::size_t slot_ = 0;

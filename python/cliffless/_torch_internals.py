@@ -108,7 +108,7 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Function.apply, less what torch.func needs, which takes longer than a small layer."""
     from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def run(*arguments: Any) -> Any:
         if not _is_in_transform():

@@ -1,6 +1,6 @@
+#include "cliffless/rnn.h"
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "cliffless/rnn.h"
 
 namespace cliffless {
 namespace {

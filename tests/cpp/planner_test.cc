@@ -62,7 +62,7 @@ double shared_allowance(const ConvProblem& problem, ConvPass pass) {
   constexpr double kPackingGrowth = 8;
   constexpr double kLanes = 16;
   // The most copies of a gradient that its partial sums may take.
-  constexpr double kSlabs = 64;
+  constexpr double kSplits = 64;
   const Dims weight = problem.weight_shape();
   double floats = static_cast<double>(elements_of(weight));
   if (pass == ConvPass::kGradBias) floats = static_cast<double>(problem.out_channels);
@@ -71,7 +71,7 @@ double shared_allowance(const ConvProblem& problem, ConvPass pass) {
       std::ceil(static_cast<double>(narrowest) / kLanes) * kLanes / static_cast<double>(narrowest);
   const double packed = sizeof(float) * floats * kPackingGrowth * rounding;
   const bool sums = pass == ConvPass::kGradWeight || pass == ConvPass::kGradBias;
-  return sums ? kSlabs * packed : packed;
+  return sums ? kSplits * packed : packed;
 }
 
 void expect_bounded_workspace(Question question) {
@@ -189,6 +189,25 @@ TEST(Planner, ChoosesWinogradForLargeDenseLayers) {
                       EXPECT_EQ(plan.is_direct(), question.pass == ConvPass::kGradBias)
                           << question.line(plan);
                     });
+}
+
+TEST(Problem, PadsByName) {
+  const auto pads = [](ConvAxis axis, ConvPadding padding, bool transposed) {
+    axis = axis.padded(padding, transposed);
+    return std::array{axis.pad_begin, axis.pad_end, axis.output_padding};
+  };
+  using Pads = std::array<Index, 3>;
+  EXPECT_EQ(pads({.input = 9, .kernel = 4}, ConvPadding::kSame, false), (Pads{1, 2, 0}));
+  EXPECT_EQ(pads({.input = 8, .kernel = 3, .stride = 2}, ConvPadding::kSame, false),
+            (Pads{0, 1, 0}));
+  EXPECT_EQ(pads({.input = 9, .kernel = 3, .dilation = 2}, ConvPadding::kCausal, false),
+            (Pads{4, 0, 0}));
+  EXPECT_EQ(pads({.input = 9, .kernel = 3, .pad_end = 5}, ConvPadding::kValid, false),
+            (Pads{0, 0, 0}));
+  EXPECT_EQ(pads({.input = 9, .kernel = 5, .stride = 2}, ConvPadding::kCausal, true),
+            (Pads{0, 3, 0}));
+  EXPECT_EQ(pads({.input = 9, .kernel = 2, .stride = 3}, ConvPadding::kSame, true),
+            (Pads{0, 0, 1}));
 }
 
 TEST(Problem, GivesDenseStridesAndALineOfText) {

@@ -106,7 +106,7 @@ TEST_F(SameBits, OnAnyThreadsInBandsOfRows) {
 // At full size, where a planner would be tempted to choose by the thread count.
 TEST_F(SameBits, OnAnyThreadsForLayersThatFillManyCores) {
   for (const std::string_view row : {"deep,conv,1,256,256,1,7x7,3x3,1x1,1x1,1x1,1x1",
-                                     "slabs,conv,24,8,16,1,32x32,3x3,1x1,1x1,1x1,1x1"}) {
+                                     "splits,conv,24,8,16,1,32x32,3x3,1x1,1x1,1x1,1x1"}) {
     const Shape shape = parse_shape(row);
     Random random(shape.name);
     check(shape, {targets().front()}, random);

@@ -21,7 +21,7 @@ def make_weights(settings, input_size, hidden, projection=0, biases=(True, True)
         return torch.randn(rows, columns) * 0.7 / math.sqrt(columns)
 
     widths = [input_size] * settings.directions
-    widths += [settings.directions * state] * (settings.tracks - settings.directions)
+    widths += [settings.directions * state] * (settings.pseudo_layers - settings.directions)
     return [
         Weights(
             matrix(rows, width),
@@ -80,17 +80,17 @@ def random_problem(seed, sizes=(1, 2, 5, 16, 19, 33, 75), batches=(1, 2, 3, 7, 8
 
     dropout = [
         Dropout(
-            maybe(factors(rng.choice([1, GATES[cell]]), batch, track.input.shape[1])),
+            maybe(factors(rng.choice([1, GATES[cell]]), batch, pseudo_layer.input.shape[1])),
             maybe(factors(rng.choice([1, GATES[cell]]), batch, state)),
         )
-        for track in weights
+        for pseudo_layer in weights
     ]
     between = [factors(*positions, settings.directions * state) for _ in range(settings.layers - 1)]
     inputs = Inputs(
         torch.randn(*positions, input_size),
         weights,
-        maybe(torch.randn(settings.tracks, batch, state)),
-        maybe(torch.randn(settings.tracks, batch, hidden)) if cell == "lstm" else None,
+        maybe(torch.randn(settings.pseudo_layers, batch, state)),
+        maybe(torch.randn(settings.pseudo_layers, batch, hidden)) if cell == "lstm" else None,
         batch_sizes,
         lengths,
         mask,
@@ -180,16 +180,21 @@ def textbook(settings, inputs):
             rows = rows * inputs.layer_dropout[layer - 1].flatten(0, -2)
         outputs = [[] for _ in places]
         for side, sample in itertools.product(range(settings.directions), range(batch)):
-            track = layer * settings.directions + side
+            pseudo_layer = layer * settings.directions + side
             given = zip((inputs.hidden, inputs.cell), zeros, strict=True)
-            state = [zero if initial is None else initial[track, sample] for initial, zero in given]
-            masks = inputs.dropout[track] if inputs.dropout else (None, None)
+            state = [
+                zero if initial is None else initial[pseudo_layer, sample]
+                for initial, zero in given
+            ]
+            masks = inputs.dropout[pseudo_layer] if inputs.dropout else (None, None)
             masks = [None if mask is None else mask[:, sample] for mask in masks]
             own = sorted((t, row) for row, (t, b) in enumerate(places) if b == sample)
             output = zeros[0]
             for t, row in own[::-1] if side or settings.direction == "reverse" else own:
                 if counts[row] and (inputs.lengths is None or t < inputs.lengths[sample]):
-                    state = textbook_step(settings, inputs.weights[track], masks, rows[row], *state)
+                    state = textbook_step(
+                        settings, inputs.weights[pseudo_layer], masks, rows[row], *state
+                    )
                     output = state[0]
                 elif settings.masked_output == "zero":
                     output = zeros[0]
@@ -242,7 +247,7 @@ def test_same_bits_on_any_number_of_threads(seed):
 
 def stack(cell, hidden=6, steps=6, batch=4, **options):
     settings = Settings(cell, layers=2, direction="both", **options)
-    initial = torch.randn(settings.tracks, batch, hidden)
+    initial = torch.randn(settings.pseudo_layers, batch, hidden)
     weights = make_weights(settings, 9, hidden)
     return settings, Inputs(torch.randn(steps, batch, 9), weights, initial)
 
@@ -274,7 +279,8 @@ def test_nan_in_a_masked_step_reaches_nothing(cell, masked_output, function):
     settings, inputs = stack(cell, masked_output=masked_output)
     mask, lengths = torch.rand(6, 4) < 0.7, torch.tensor([6, 2, 0, 5])
     dropout = [
-        Dropout(torch.rand(GATES[cell], 4, track.input.shape[1])) for track in inputs.weights
+        Dropout(torch.rand(GATES[cell], 4, pseudo_layer.input.shape[1]))
+        for pseudo_layer in inputs.weights
     ]
     inputs = inputs._replace(mask=mask, lengths=lengths, dropout=dropout)
     counted = mask & (torch.arange(6)[:, None] < lengths)

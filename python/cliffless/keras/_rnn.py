@@ -19,7 +19,7 @@ from cliffless.torch._rnn.problem import Cell, Dropout, Inputs, Settings, Weight
 CELLS: dict[type, Cell] = {LSTMCell: "lstm", GRUCell: "gru", SimpleRNNCell: "rnn_tanh"}
 
 
-class Track(NamedTuple):
+class Direction(NamedTuple):
     """One Keras layer, checked against its operands."""
 
     settings: Settings
@@ -29,12 +29,12 @@ class Track(NamedTuple):
 
 
 class Result(NamedTuple):
-    sequence: Tensor  # batch × steps × the tracks' units, in the input's order of steps
-    last: list[Tensor]  # For each track, the output of the step that it took last.
-    states: list[list[Tensor]]  # For each track.
+    sequence: Tensor  # batch × steps × the directions' units, in the input's order of steps
+    last: list[Tensor]  # For each direction, the output of the step that it took last.
+    states: list[list[Tensor]]  # For each direction.
 
 
-def make_track(layer: Any, sequences: Any, states: Sequence[Any], mask: Any) -> Track:
+def make_direction(layer: Any, sequences: Any, states: Sequence[Any], mask: Any) -> Direction:
     """Raises Declined for what we do not offer. It has no side effects."""
     cell = layer.cell
     kind = _kind_of(cell)
@@ -62,7 +62,7 @@ def make_track(layer: Any, sequences: Any, states: Sequence[Any], mask: Any) -> 
         masked_output="zero" if layer.zero_output_for_mask else "repeat",
         update_gate_first=isinstance(cell, GRUCell),
     )
-    return Track(settings, weights, states, mask is None and (layer.unroll or _is_fused(layer)))
+    return Direction(settings, weights, states, mask is None and (layer.unroll or _is_fused(layer)))
 
 
 def _is_fused(layer: Any) -> bool:
@@ -116,37 +116,45 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def run(
-    tracks: Sequence[Track], sequences: Tensor, mask: Tensor | None, dropout: Sequence[Dropout]
+    directions: Sequence[Direction],
+    sequences: Tensor,
+    mask: Tensor | None,
+    dropout: Sequence[Dropout],
 ) -> Result:
-    """Runs one track, or a forward and a reverse one together."""
-    settings = tracks[0].settings
-    if len(tracks) == 2:
+    """Runs one direction, or a forward and a reverse one together."""
+    settings = directions[0].settings
+    if len(directions) == 2:
         settings = settings._replace(direction="both")
     # Stacking also copies a stateful layer's variables, which change before the backward pass.
-    hidden, *cell = map(torch.stack, zip(*(track.states for track in tracks), strict=True))
+    hidden, *cell = map(
+        torch.stack, zip(*(direction.states for direction in directions), strict=True)
+    )
     mask = None if mask is None else mask.bool()
-    weights = [track.weights for track in tracks]
+    weights = [direction.weights for direction in directions]
     if settings.direction == "reverse" and 1 in sequences.shape[:2]:
         # Keras saves a flipped copy, so the input may be written to. `recur` copies other shapes.
         sequences = sequences.clone()
     inputs = Inputs(sequences, weights, hidden, cell[0] if cell else None)
     output, *finals = recur(settings, inputs._replace(mask=mask, dropout=dropout))
     # Copies, since a write to one view of a tensor would spoil the others for autograd.
-    states = [[s[index].clone() for s in finals if s is not None] for index in range(len(tracks))]
+    states = [
+        [s[index].clone() for s in finals if s is not None] for index in range(len(directions))
+    ]
     last = [
-        _last_output(track, state[0], mask) for track, state in zip(tracks, states, strict=True)
+        _last_output(direction, state[0], mask)
+        for direction, state in zip(directions, states, strict=True)
     ]
     return Result(output, last, states)
 
 
-def _last_output(track: Track, hidden: Tensor, mask: Tensor | None) -> Tensor:
+def _last_output(direction: Direction, hidden: Tensor, mask: Tensor | None) -> Tensor:
     """Taken from the state: a slice of the sequence would have a gradient of its full size."""
     if mask is None:
-        return hidden if track.last_is_state else hidden.clone()
-    if track.settings.masked_output == "repeat":
+        return hidden if direction.last_is_state else hidden.clone()
+    if direction.settings.masked_output == "repeat":
         shows = mask.any(1)
     else:
-        shows = mask[:, 0 if track.settings.direction == "reverse" else -1]
+        shows = mask[:, 0 if direction.settings.direction == "reverse" else -1]
     return torch.where(shows[:, None], hidden, 0)
 
 
@@ -155,13 +163,13 @@ def _inner_loop(
 ) -> Any:
     mask = _as_list(mask)[0]
     try:
-        track = make_track(self, sequences, _as_list(initial_state), mask)
+        direction = make_direction(self, sequences, _as_list(initial_state), mask)
     except Declined as declined:
         kinds = (kind for base, kind in CELLS.items() if isinstance(self.cell, base))
         operator = next(kinds, "rnn").removesuffix("_tanh")
         return decline(operator, declined.reason, _as_list(sequences)[0])
-    dropout = [dropout_of(self.cell, sequences, track.states[0])] if training else []
-    output, (last,), (states,) = run([track], sequences, mask, dropout)
+    dropout = [dropout_of(self.cell, sequences, direction.states[0])] if training else []
+    output, (last,), (states,) = run([direction], sequences, mask, dropout)
     if not self.return_sequences:
         return last, last[:, None], states
     return last, output.flip(1) if self.go_backwards else output, states

@@ -32,18 +32,18 @@ def _call(
     training: bool | None = None,
 ) -> Any:
     layers = self.forward_layer, self.backward_layer
-    tracks = _matching_tracks(self, sequences, initial_state, mask)
-    if tracks is None:
+    directions = _matching_directions(self, sequences, initial_state, mask)
+    if directions is None:
         return NotImplemented
     if training is None and (context := find("get_global_attribute")("current_call_ctx")):
         training = context.get_value("training")  # Where the two layers would find it.
 
     dropout = []
-    for layer, track in zip(layers, tracks, strict=True):
+    for layer, direction in zip(layers, directions, strict=True):
         # Keras draws in inference too, and a seeded run must use up the same numbers.
-        dropout.append(_rnn.dropout_of(layer.cell, sequences, track.states[0]))
+        dropout.append(_rnn.dropout_of(layer.cell, sequences, direction.states[0]))
         layer._maybe_reset_dropout_masks(layer.cell)
-    result = _rnn.run(tracks, sequences, mask, dropout if training else ())
+    result = _rnn.run(directions, sequences, mask, dropout if training else ())
     states = (*result.states[0], *result.states[1])
     if self.stateful:
         for variable, state in zip(self.states, states, strict=True):
@@ -63,9 +63,9 @@ def _call(
     return (*output, *states) if merge is None else (output, *states)
 
 
-def _matching_tracks(
+def _matching_directions(
     wrapper: Any, sequences: Any, initial_state: Any, mask: Any
-) -> tuple[_rnn.Track, _rnn.Track] | None:
+) -> tuple[_rnn.Direction, _rnn.Direction] | None:
     layers = wrapper.forward_layer, wrapper.backward_layer
     if (
         not isinstance(sequences, Tensor)
@@ -86,7 +86,7 @@ def _matching_tracks(
         ]
     try:
         ahead, behind = (
-            _rnn.make_track(layer, sequences, [*map(to_tensor, state)], mask)
+            _rnn.make_direction(layer, sequences, [*map(to_tensor, state)], mask)
             for layer, state in zip(layers, states, strict=True)
         )
     except Declined:

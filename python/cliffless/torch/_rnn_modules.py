@@ -144,16 +144,20 @@ class _WithDropout(nn.RNNBase):
         else:
             batch = int(inputs.batch_sizes[0])
 
-        def masks(tracks: int, width: int, probability: float) -> list[Tensor | None]:
-            if not (probability and tracks):
-                return [None] * tracks
+        def masks(pseudo_layers: int, width: int, probability: float) -> list[Tensor | None]:
+            if not (probability and pseudo_layers):
+                return [None] * pseudo_layers
             # Drawn in the caller's order of samples, so that packing changes nothing.
-            return [*_permute(draw(sequence, (tracks, batch, width), probability), order).split(1)]
+            return [
+                *_permute(draw(sequence, (pseudo_layers, batch, width), probability), order).split(
+                    1
+                )
+            ]
 
-        sides, tracks = settings.directions, settings.tracks
+        sides, pseudo_layers = settings.directions, settings.pseudo_layers
         on_inputs = masks(sides, self.input_size, self.input_dropout)
-        on_inputs += masks(tracks - sides, sides * state_size, self.input_dropout)
-        on_states = masks(tracks, state_size, self.recurrent_dropout)
+        on_inputs += masks(pseudo_layers - sides, sides * state_size, self.input_dropout)
+        on_states = masks(pseudo_layers, state_size, self.recurrent_dropout)
         between = []
         if self.dropout:
             between = draw_between_layers(settings, sequence, state_size, self.dropout)

@@ -1,8 +1,8 @@
 #pragma once
 
 // Every tuned size and threshold, by the schedule that uses it. They decide how tiles are cut and
-// which variants are worth weighing; what a variant then costs is up to the rates alone. Limits that
-// protect accuracy or bound the workspace are not tuned, and stay with their code.
+// which variants are worth weighing; what a variant then costs is up to the rates alone. Limits
+// that protect accuracy or bound the workspace are not tuned, and stay with their code.
 
 #include "base/arithmetic.h"
 
@@ -83,7 +83,8 @@ inline constexpr Index kMostSlideChannels = 4;
 }  // namespace pixel_lanes
 
 namespace input_lanes {
-inline constexpr double kTileShare = 0.5;  // Of L2, for a tile's input, weights and lists of pixels.
+inline constexpr double kTileShare =
+    0.5;  // Of L2, for a tile's input, weights and lists of pixels.
 }  // namespace input_lanes
 
 namespace bands {
@@ -118,17 +119,17 @@ inline constexpr double kFewTasksHandicap = 2;
 }  // namespace winograd
 
 namespace split_k {
-// The share of the job that slabs may cost. The second is worth more: it spares two workers from
+// The share of the job that splits may cost. The second is worth more: it spares two workers from
 // staging the same pixels.
-inline constexpr double kSlabShare = 0.025;
-inline constexpr double kSecondSlabShare = 0.08;
+inline constexpr double kSplitShare = 0.025;
+inline constexpr double kSecondSplitShare = 0.08;
 inline constexpr Index kFewWeightTiles = 3;
 // Of the partial sums, this many columns are added by one task.
 inline constexpr Index kSumColumns = 1024;
 }  // namespace split_k
 
 namespace channel_lanes_grad {
-inline constexpr double kTileShare = 0.55;  // Of L2, for a tile's input, gradient and sums.
+inline constexpr double kTileShare = 0.55;    // Of L2, for a tile's input, gradient and sums.
 inline constexpr Index kNarrowGradLines = 8;  // Cache lines in one pixel.
 // What starting a row costs a lanewise sum, in pixels.
 inline constexpr double kRowPixels = 16;
@@ -167,7 +168,8 @@ inline constexpr Index kMostPixels = 160;
 inline constexpr Index kFewestPixels = 64;
 // With no more columns than this, copies weigh more than sums, and short tiles make them quicker.
 inline constexpr Index kFewColumns = 128;
-inline constexpr double kStripShare = 0.22;  // Of L2, for the strips that pass under each tile of rows.
+inline constexpr double kStripShare =
+    0.22;  // Of L2, for the strips that pass under each tile of rows.
 inline constexpr double kMostSums = 1 << 18;
 }  // namespace packed_grad
 
@@ -244,11 +246,11 @@ inline constexpr Index kPlanesInARow = 16;
 inline constexpr Index kPlanesInARowFloats = 16384;
 // A tensor that fills no more L2s than this comes quickly from L3 in any order.
 inline constexpr Index kNearL2s = 16;
-// The least positions of a slab, by column and by line, that repay keeping its sums.
-inline constexpr Index kSlabLines = 96;
-inline constexpr Index kSlabLength = 4096;
+// The least positions of a split, by column and by line, that repay keeping its sums.
+inline constexpr Index kSplitLines = 96;
+inline constexpr Index kSplitLength = 4096;
 // Enough for a large machine. Both bound the sums that are kept.
-inline constexpr Index kMostSlabs = 64;
+inline constexpr Index kMostSplits = 64;
 inline constexpr Index kEnoughJobs = 128;
 }  // namespace norm
 

@@ -46,8 +46,8 @@ struct Moments {
 };
 
 // What a worker keeps for its unit.
-struct Desk {
-  Desk(const Schedule& schedule, Arena& arena)
+struct UnitState {
+  UnitState(const Schedule& schedule, Arena& arena)
       : unit(schedule, arena),
         moments(arena.take<Moments>(schedule.unit_channels / schedule.set_channels)),
         guesses(arena.take<float>(schedule.unit_channels / schedule.set_channels)) {}
@@ -57,43 +57,43 @@ struct Desk {
   float* guesses;
 };
 
-// Calls body(desk, part of the samples) for each unit. Those of a job come in order.
+// Calls body(state, part of the samples) for each unit. Those of a job come in order.
 template <class Body>
 void for_each_unit(const Schedule& s, const Team& team, Arena arena, const Body& body) {
-  const auto run_job = [&](Desk& desk, Index job) {
+  const auto run_job = [&](UnitState& state, Index job) {
     const Index part = job / s.channel_blocks;
     const Range samples = even_part(part, s.sample_parts, s.samples);
-    desk.unit.channels = piece(job % s.channel_blocks, s.unit_channels, s.channels);
+    state.unit.channels = piece(job % s.channel_blocks, s.unit_channels, s.channels);
     for (Index sample = samples.begin; sample < samples.end; ++sample) {
-      desk.unit.sample = sample;
-      body(desk, part);
+      state.unit.sample = sample;
+      body(state, part);
     }
   };
-  if (s.splits_units) {
-    Desk desk(s, arena);
+  if (s.shares_units) {
+    UnitState state(s, arena);
     // A thread inherits its maker's floating-point mode, so none may be made once ours is set.
     team.for_each(team.workers(), [](Index) {});
     const KernelFloatMode mode;
-    desk.unit.staff(&team, arena);
-    for (Index job = 0; job < s.jobs(); ++job) run_job(desk, job);
+    state.unit.staff(&team, arena);
+    for (Index job = 0; job < s.jobs(); ++job) run_job(state, job);
     return;
   }
-  const Index bytes = bytes_of<Desk>(s) + bytes_of<Scratch>(s);
+  const Index bytes = bytes_of<UnitState>(s) + bytes_of<Scratch>(s);
   team.share(s.jobs(), [&](int worker, TaskQueue& queue) {
     Arena own = arena.for_worker(worker, bytes);
-    Desk desk(s, own);
-    desk.unit.staff(nullptr, own);
-    for (Index job = 0; queue.claim(job);) run_job(desk, job);
+    UnitState state(s, own);
+    state.unit.staff(nullptr, own);
+    for (Index job = 0; queue.claim(job);) run_job(state, job);
   });
 }
 
 // Sums about the guesses, and fills in the moments. False if it had to correct a guess.
-bool measure(const Schedule& s, const float* input, Desk& desk) {
-  Unit& unit = desk.unit;
+bool measure(const Schedule& s, const float* input, UnitState& state) {
+  Unit& unit = state.unit;
   const Index width = s.set_channels;
   const Index sets = unit.channels.size() / width;
   for (Index set = 0; set < sets; ++set) {
-    std::fill_n(unit.center + set * width, width, desk.guesses[set]);
+    std::fill_n(unit.center + set * width, width, state.guesses[set]);
   }
   unit.reduce({.in = input});
   const double share = 1 / s.set_size;
@@ -101,24 +101,24 @@ bool measure(const Schedule& s, const float* input, Desk& desk) {
   for (Index set = 0; set < sets; ++set) {
     const double error = sum_of(unit.sums[0] + set * width, width) * share;
     const double variance = sum_of(unit.sums[1] + set * width, width) * share - error * error;
-    desk.moments[set] = {desk.guesses[set] + error, std::max(variance, 0.0)};
+    state.moments[set] = {state.guesses[set] + error, std::max(variance, 0.0)};
     if (error * error > kWorstGuess * variance) {
-      desk.guesses[set] = static_cast<float>(desk.moments[set].mean);
+      state.guesses[set] = static_cast<float>(state.moments[set].mean);
       is_accurate = false;
     }
   }
   return is_accurate;
 }
 
-void find_moments(const Schedule& s, const float* input, Desk& desk) {
-  const Unit& unit = desk.unit;
+void find_moments(const Schedule& s, const float* input, UnitState& state) {
+  const Unit& unit = state.unit;
   for (Index set = 0, c = unit.channels.begin; c < unit.channels.end; ++set, c += s.set_channels) {
     const float* const first = input + unit.sample * s.in.sample_step + c * s.in.channel_step;
     double sum = 0;
     for (const Index probe : s.probes) sum += first[probe];
-    desk.guesses[set] = static_cast<float>(sum / Schedule::kProbes);
+    state.guesses[set] = static_cast<float>(sum / Schedule::kProbes);
   }
-  if (!measure(s, input, desk)) measure(s, input, desk);
+  if (!measure(s, input, state)) measure(s, input, state);
 }
 
 void move_towards(const Tensor& running, Index i, double value, double momentum) {
@@ -126,12 +126,12 @@ void move_towards(const Tensor& running, Index i, double value, double momentum)
   at(running, i) = static_cast<float>(momentum * value + (1 - momentum) * at(running, i));
 }
 
-void forward_from_moments(const Schedule& s, const NormForward& t, Desk& desk) {
-  Unit& unit = desk.unit;
+void forward_from_moments(const Schedule& s, const NormForward& t, UnitState& state) {
+  Unit& unit = state.unit;
   const Index first = first_set(s, unit);
   const double unbiasing = s.set_size / (s.set_size - 1);
   for (Index set = 0, c = 0; c < unit.channels.size(); ++set) {
-    const auto [mean, variance] = desk.moments[set];
+    const auto [mean, variance] = state.moments[set];
     double inverse = 1 / std::sqrt(variance + s.epsilon);
     if (s.kind == NormKind::kBatch) {
       if (variance + s.epsilon == 0) inverse = 0;  // As in PyTorch.
@@ -252,19 +252,19 @@ void write_totals(const Schedule& s, double* totals, const Tensor& result) {
 
 Index workspace_bytes(const Schedule& schedule, NormPass pass) {
   return (pass == NormPass::kBackward ? bytes_of<Totals>(schedule) : 0) + kLineBytes +
-         (schedule.splits_units ? 1 : schedule.workers) * bytes_of<Desk>(schedule) +
+         (schedule.shares_units ? 1 : schedule.workers) * bytes_of<UnitState>(schedule) +
          schedule.workers * bytes_of<Scratch>(schedule);
 }
 
 void forward(const Schedule& schedule, const NormForward& tensors, const Team& team, Arena arena) {
-  for_each_unit(schedule, team, arena, [&](Desk& desk, Index) {
+  for_each_unit(schedule, team, arena, [&](UnitState& state, Index) {
     if (schedule.kind == NormKind::kRunning) {
-      forward_from_running(schedule, tensors, desk.unit);
+      forward_from_running(schedule, tensors, state.unit);
     } else {
-      find_moments(schedule, tensors.input.data, desk);
-      forward_from_moments(schedule, tensors, desk);
+      find_moments(schedule, tensors.input.data, state);
+      forward_from_moments(schedule, tensors, state);
     }
-    desk.unit.apply({.in = tensors.input.data, .out = tensors.output.data});
+    state.unit.apply({.in = tensors.input.data, .out = tensors.output.data});
   });
 }
 
@@ -272,8 +272,8 @@ void backward(const Schedule& schedule, const NormBackward& tensors, const Team&
               Arena arena) {
   if (!tensors.grad_input.data && !tensors.grad_weight.data && !tensors.grad_bias.data) return;
   const Totals totals(schedule, arena);
-  for_each_unit(schedule, team, arena, [&](Desk& desk, Index part) {
-    Unit& unit = desk.unit;
+  for_each_unit(schedule, team, arena, [&](UnitState& state, Index part) {
+    Unit& unit = state.unit;
     if (schedule.kind == NormKind::kRunning) {
       return backward_from_running(schedule, tensors, unit, totals);
     }

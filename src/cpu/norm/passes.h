@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cpu/runtime/arena.h"
-#include "cpu/runtime/team.h"
 #include "cliffless/norm.h"
 #include "cpu/norm/schedule.h"
+#include "cpu/runtime/arena.h"
+#include "cpu/runtime/team.h"
 
 namespace cliffless::norm {
 

@@ -86,9 +86,9 @@ void Schedule::choose_units(const Machine& machine) {
   Index most = 0;
   if (by_column) {
     // Whole lines are read fastest, but where they are few the threads must share the columns.
-    const bool has_slabs = positions >= 4 * kSlabLines;
-    most = (has_slabs ? kMostColumns
-                      : std::clamp(4 * kTaskFloats / positions, kLongLine, kMostColumns)) /
+    const bool has_splits = positions >= 4 * kSplitLines;
+    most = (has_splits ? kMostColumns
+                       : std::clamp(4 * kTaskFloats / positions, kLongLine, kMostColumns)) /
            spread;
   } else {
     const Index fitting = machine.l2_bytes / 4 / kFloatBytes / positions;
@@ -116,16 +116,16 @@ void Schedule::choose_units(const Machine& machine) {
     fold = std::clamp<Index>(positions / (2 * kShortestRun), 1, wanted);
   }
 
-  const Index least =
-      std::max(by_column ? kSlabLines * fold : kSlabLength, kTaskFloats / (unit_channels * spread));
-  const Index parts = std::clamp<Index>(positions / least, 1, kMostSlabs);
+  const Index least = std::max(by_column ? kSplitLines * fold : kSplitLength,
+                               kTaskFloats / (unit_channels * spread));
+  const Index parts = std::clamp<Index>(positions / least, 1, kMostSplits);
   const Index grain = by_column                            ? fold
                       : out.run() <= positions / parts / 4 ? out.run()
                                                            : kLineFloats;
-  slab_positions = round_up(ceil_div(positions, parts), grain);
-  slabs = ceil_div(positions, slab_positions);
+  split_positions = round_up(ceil_div(positions, parts), grain);
+  splits = ceil_div(positions, split_positions);
   band_channels = even_piece(
-      unit_channels, by_column ? 2 * kMostColumns : 2 * kTaskFloats / slab_positions, kLineFloats);
+      unit_channels, by_column ? 2 * kMostColumns : 2 * kTaskFloats / split_positions, kLineFloats);
   bands = ceil_div(unit_channels, band_channels);
 }
 
@@ -138,13 +138,13 @@ void Schedule::choose_workers(const Machine& machine, NormPass pass) {
   const double units = real(samples * channel_blocks);
   workers = model.useful_workers(units * unit_cycles);
 
-  const Index pieces = slabs * bands;
+  const Index pieces = splits * bands;
   const double alone = real(ceil_div(jobs(), workers)) * units / real(jobs()) * unit_cycles;
   const double together = units * (real(ceil_div(pieces, workers)) / real(pieces) * unit_cycles +
                                    2 * model.rates().fork);
   // Sharing a large unit leaves each worker a part that is likelier to stay in cache.
   const bool is_large = unit_floats * kFloatBytes >= real(workers * machine.l2_bytes);
-  splits_units = workers > 1 && (together < alone || (is_large && pieces >= 2 * Index{workers}));
+  shares_units = workers > 1 && (together < alone || (is_large && pieces >= 2 * Index{workers}));
   workers = static_cast<int>(std::min<Index>(workers, tasks()));
 }
 

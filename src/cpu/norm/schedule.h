@@ -10,8 +10,8 @@ namespace cliffless::norm {
 
 // How a pass is cut up. A *set* is what one mean runs over. A *unit* is some whole sets of one
 // sample: it is summed, and then written while it is still in cache. Its positions are cut into
-// *slabs*, whose sums are added in order, and its channels into *bands*. The machine's threads
-// decide `workers` and `splits_units` alone, and neither changes a result.
+// *splits*, whose sums are added in order, and its channels into *bands*. The machine's threads
+// decide `workers` and `shares_units` alone, and neither changes a result.
 struct Schedule {
   // The values of a set that are averaged for a first guess at its mean.
   static constexpr int kProbes = 4;
@@ -25,7 +25,7 @@ struct Schedule {
   bool is_staged() const { return in.is_staged || grad.is_staged || out.is_staged; }
   Index columns(Index channel_count) const { return channel_count * spread * fold; }
   Index jobs() const { return sample_parts * channel_blocks; }
-  Index tasks() const { return splits_units ? slabs * bands : jobs(); }
+  Index tasks() const { return shares_units ? splits * bands : jobs(); }
   std::string describe() const;
 
   const kernels::Table* table;
@@ -53,13 +53,13 @@ struct Schedule {
   Index unit_channels = 0;
   Index channel_blocks = 0;
   Index sample_parts = 0;
-  Index slab_positions = 0;
-  Index slabs = 0;
+  Index split_positions = 0;
+  Index splits = 0;
   Index band_channels = 0;
   Index bands = 0;
 
   int workers = 1;
-  bool splits_units = false;  // Workers share each unit in turn, rather than take a job each.
+  bool shares_units = false;  // Workers share each unit in turn, rather than take a job each.
 
  private:
   void choose_lanes(const NormProblem& problem, const std::array<Dims, 3>& strides);

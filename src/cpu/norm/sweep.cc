@@ -51,8 +51,8 @@ Unit::Unit(const Schedule& schedule, Arena& arena)
       kernels_(schedule.by_column ? schedule.table->norm->by_column
                                   : schedule.table->norm->by_line),
       scratch_bytes_(bytes_of<Scratch>(schedule)) {
-  const Index slab_sums = round_up(schedule.unit_channels, kLineFloats / 2);
-  for (double*& array : sums) array = arena.take<double>(schedule.slabs * slab_sums);
+  const Index split_sums = round_up(schedule.unit_channels, kLineFloats / 2);
+  for (double*& array : sums) array = arena.take<double>(schedule.splits * split_sums);
 }
 
 void Unit::staff(const Team* team, const Arena& scratch) {
@@ -60,19 +60,19 @@ void Unit::staff(const Team* team, const Arena& scratch) {
   scratch_ = scratch;
 }
 
-// Calls body(slab, patch, scratch) for each band of each slab.
+// Calls body(split, patch, scratch) for each band of each split.
 template <class Body>
 void Unit::for_each_patch(bool backwards, const Body& body) const {
   const Schedule& s = schedule_;
-  const Index tasks = s.slabs * s.bands;
+  const Index tasks = s.splits * s.bands;
   const auto run = [&](Index task, Index workers, const Scratch& scratch) {
     if (backwards && tasks > 1) task = mirrored(task, tasks, workers);
-    const Index slab = task % s.slabs;
-    const Range band = piece(task / s.slabs, s.band_channels, channels.size());
+    const Index split = task % s.splits;
+    const Range band = piece(task / s.splits, s.band_channels, channels.size());
     if (band.empty()) return;
-    body(slab,
+    body(split,
          Patch{{channels.begin + band.begin, channels.begin + band.end},
-               piece(slab, s.slab_positions, s.positions)},
+               piece(split, s.split_positions, s.positions)},
          scratch);
   };
   if (team_ == nullptr) {
@@ -188,11 +188,11 @@ void Unit::widen(float* coefficients) const {
 
 void Unit::reduce(const Data& data) {
   const Schedule& s = schedule_;
-  const Index slab_sums = round_up(s.unit_channels, kLineFloats / 2);
+  const Index split_sums = round_up(s.unit_channels, kLineFloats / 2);
   const int kinds = data.grad != nullptr ? 3 : 2;
   widen(center);
-  for_each_patch(false, [&](Index slab, const Patch& patch, const Scratch& scratch) {
-    const Index first = slab * slab_sums;
+  for_each_patch(false, [&](Index split, const Patch& patch, const Scratch& scratch) {
+    const Index first = split * split_sums;
     for (int k = 0; k < kinds; ++k) {
       std::fill_n(sums[k] + first + patch.channels.begin - channels.begin, patch.channels.size(),
                   0.0);
@@ -206,8 +206,8 @@ void Unit::reduce(const Data& data) {
     });
   });
   for (int k = 0; k < kinds; ++k) {
-    for (Index slab = 1; slab < s.slabs; ++slab) {
-      for (Index c = 0; c < channels.size(); ++c) sums[k][c] += sums[k][slab * slab_sums + c];
+    for (Index split = 1; split < s.splits; ++split) {
+      for (Index c = 0; c < channels.size(); ++c) sums[k][c] += sums[k][split * split_sums + c];
     }
   }
 }

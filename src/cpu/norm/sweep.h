@@ -4,10 +4,10 @@
 
 #include <array>
 
-#include "cpu/runtime/arena.h"
-#include "cpu/runtime/team.h"
 #include "cpu/kernels/norm.h"
 #include "cpu/norm/schedule.h"
+#include "cpu/runtime/arena.h"
+#include "cpu/runtime/team.h"
 
 namespace cliffless::norm {
 

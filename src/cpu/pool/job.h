@@ -4,10 +4,10 @@
 #include <memory>
 #include <string>
 
-#include "cpu/runtime/arena.h"
-#include "cpu/runtime/team.h"
 #include "cliffless/pool.h"
 #include "cpu/kernels/pool.h"
+#include "cpu/runtime/arena.h"
+#include "cpu/runtime/team.h"
 #include "problem/pool_axis.h"
 
 namespace cliffless::pool {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/runtime/arena.h"
 #include "cpu/rnn/schedule.h"
+#include "cpu/runtime/arena.h"
 
 namespace cliffless::rnn {
 

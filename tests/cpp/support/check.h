@@ -35,7 +35,7 @@ struct Tally {
   int direct = 0;
   int winograd = 0;
   int handed_over = 0;  // By Winograd, on integers.
-  int bands = 0;  // Among the direct ones.
+  int bands = 0;        // Among the direct ones.
 };
 
 // Compares each call with the reference: it must be exact on integers, and close on reals.

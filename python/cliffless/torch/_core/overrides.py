@@ -48,9 +48,10 @@ class Primitive:
 
     @functools.cached_property
     def boxed(self) -> BoxedKernel | None:
-        route = boxed_route()
+        if (route := boxed_route()) is None:
+            return None
         types = internals.argument_types(self.operator)
-        return route and route.kernel(self.operator, types, self._cache, self._answer)
+        return route.kernel(self.operator, types, self._cache, self._answer)
 
     def turn(self, is_on: bool) -> None:
         self._is_on = is_on
@@ -62,8 +63,9 @@ class Primitive:
             planned = self._plan(*arguments)
         except Declined as declined:
             return CacheEntry(Declined(*declined.verdict))  # Its traceback holds the tensors.
-        call, route = planned.call, boxed_route()
-        shortcut = route and route.shortcut(call.launch, planned.places, stats.ran[call.operator])
+        call, shortcut = planned.call, None
+        if route := boxed_route():
+            shortcut = route.shortcut(call.launch, planned.places, stats.ran[call.operator])
         return CacheEntry(planned, call.assumption, shortcut)
 
     @hidden_from_dynamo

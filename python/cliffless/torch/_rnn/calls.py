@@ -87,7 +87,7 @@ class _RnnCall(Call):
 
         # The kernels take any strides in the weights and the mask, and elsewhere but the last axis.
         weights = range(FIRST_WEIGHT, settings.differentiable)
-        saved = mask + 2 * settings.tracks + settings.layers
+        saved = mask + 2 * settings.pseudo_layers + settings.layers
         self._saved_slot = saved
         self._sequences = {0, mask, *range(saved - settings.layers + 1, saved), saved + 1}
         self._copied: list[int] = []
@@ -163,8 +163,8 @@ class _Forward(_RnnCall):
         self._saves = saves
         sizes = self._sizes
         shape = *self._layouts[0][0][:-1], settings.directions * sizes.state_size
-        hidden = settings.tracks, sizes.batch, sizes.state_size
-        cell = settings.tracks, sizes.batch, sizes.hidden
+        hidden = settings.pseudo_layers, sizes.batch, sizes.state_size
+        cell = settings.pseudo_layers, sizes.batch, sizes.hidden
         fresh = (
             _dense(shape, swapped=settings.batch_first),  # PyTorch's are laid out step after step.
             _dense(hidden),
@@ -187,7 +187,9 @@ class _Backward(_RnnCall):
         self.operator = f"{settings.operator}_backward"
         self.direction = "backward"
         weights = [
-            name for track in range(settings.tracks) for name in weight_names(settings, track)
+            name
+            for pseudo_layer in range(settings.pseudo_layers)
+            for name in weight_names(settings, pseudo_layer)
         ]
         self.results = tuple(f"grad_{name}" for name in ("input", "hidden", "cell", *weights))
         self._wanted = wanted
@@ -251,8 +253,8 @@ def _features(inputs: Inputs) -> list[str]:
     """What changes the work, and yet is no part of the problem."""
     masks = {
         "masked": (inputs.lengths, inputs.mask),
-        "input dropout": [track.input for track in inputs.dropout],
-        "recurrent dropout": [track.recurrent for track in inputs.dropout],
+        "input dropout": [pseudo_layer.input for pseudo_layer in inputs.dropout],
+        "recurrent dropout": [pseudo_layer.recurrent for pseudo_layer in inputs.dropout],
         "dropout between layers": inputs.layer_dropout,
     }
     return [name for name, found in masks.items() if any(mask is not None for mask in found)]

@@ -25,10 +25,12 @@ from cliffless.torch._rnn.problem import (
 
 def group_weights(settings: Settings, flat: Sequence[Any], has_biases: bool) -> list[Weights]:
     """From the one list in which PyTorch keeps them."""
-    tracks = settings.tracks
+    pseudo_layers = settings.pseudo_layers
     least = 4 if has_biases else 2
-    count = least + 1 if settings.cell == "lstm" and len(flat) == tracks * (least + 1) else least
-    if tracks < 1 or len(flat) != tracks * count:
+    count = (
+        least + 1 if settings.cell == "lstm" and len(flat) == pseudo_layers * (least + 1) else least
+    )
+    if pseudo_layers < 1 or len(flat) != pseudo_layers * count:
         raise RuntimeError(
             f"{settings.operator}: got {len(flat)} weights and biases for {settings.layers} "
             f"layers, which take {least * settings.directions} each"

@@ -20,7 +20,7 @@ def run(settings: Settings, inputs: Inputs) -> Outputs:
     counted, pad, unpad = _padded_form(settings, inputs, sizes.steps, sizes.batch)
     initial = [(inputs.hidden, sizes.state_size), (inputs.cell, sizes.hidden)]
     states = [
-        x.new_zeros(settings.tracks, sizes.batch, width) if state is None else state
+        x.new_zeros(settings.pseudo_layers, sizes.batch, width) if state is None else state
         for state, width in initial[: 2 if settings.cell == "lstm" else 1]
     ]
 
@@ -33,11 +33,11 @@ def run(settings: Settings, inputs: Inputs) -> Outputs:
             x = torch.where(counted, x, 0)  # Not a product, which would keep a NaN.
         halves = []
         for side in range(settings.directions):
-            track = layer * settings.directions + side
-            dropout = inputs.dropout[track] if inputs.dropout else Dropout()
-            output, final = _Track(settings, inputs.weights[track], dropout).run(
+            pseudo_layer = layer * settings.directions + side
+            dropout = inputs.dropout[pseudo_layer] if inputs.dropout else Dropout()
+            output, final = _Track(settings, inputs.weights[pseudo_layer], dropout).run(
                 x,
-                tuple(state[track] for state in states),
+                tuple(state[pseudo_layer] for state in states),
                 counted,
                 is_reverse=side == 1 or settings.direction == "reverse",
             )

@@ -1,7 +1,7 @@
 """Describes a stack of recurrent layers and its tensors, as cliffless/rnn.h does, and checks them.
 
-A *track* is one direction of one layer. Lists of tracks go layer 0 forward, layer 0 reverse,
-layer 1 forward, and so on.
+As in cuDNN, a *pseudo-layer* is one direction of one layer. Lists of them go layer 0 forward,
+layer 0 reverse, layer 1 forward, and so on.
 """
 
 from collections.abc import Sequence
@@ -39,13 +39,13 @@ class Settings(NamedTuple):
         return 2 if self.direction == "both" else 1
 
     @property
-    def tracks(self) -> int:
+    def pseudo_layers(self) -> int:
         return self.layers * self.directions
 
     @property
     def differentiable(self) -> int:
         """How many of the leading operands can have a gradient."""
-        return FIRST_WEIGHT + self.tracks * len(Weights._fields)
+        return FIRST_WEIGHT + self.pseudo_layers * len(Weights._fields)
 
 
 class Weights(NamedTuple):
@@ -67,13 +67,13 @@ class Inputs(NamedTuple):
     """Strides are free. Nothing after `cell` is differentiated."""
 
     sequence: Tensor  # steps × batch × input size, or if packed, rows × input size
-    weights: Sequence[Weights]  # For each track.
-    hidden: Tensor | None = None  # tracks × batch × state size; None is zeros
-    cell: Tensor | None = None  # tracks × batch × hidden; LSTM only
+    weights: Sequence[Weights]  # For each pseudo-layer.
+    hidden: Tensor | None = None  # pseudo-layers × batch × state size; None is zeros
+    cell: Tensor | None = None  # pseudo-layers × batch × hidden; LSTM only
     batch_sizes: Tensor | None = None  # int64, for each step; says that the sequence is packed
     lengths: Tensor | None = None  # int64, for each sample
     mask: Tensor | None = None  # bool, steps × batch; False masks a step
-    dropout: Sequence[Dropout] = ()  # For each track, or empty.
+    dropout: Sequence[Dropout] = ()  # For each pseudo_layer, or empty.
     layer_dropout: Sequence[Tensor] = ()  # Factors on each layer's output but the last, or empty.
 
 
@@ -83,22 +83,23 @@ FIRST_WEIGHT = 3  # Among the operands.
 def flatten(settings: Settings, inputs: Inputs) -> Operands:
     """In the order of the slots of RnnPlan."""
     sequence, weights, hidden, cell, batch_sizes, lengths, mask, dropout, layer_dropout = inputs
-    tracks, gaps = settings.tracks, settings.layers - 1
+    pseudo_layers, gaps = settings.pseudo_layers, settings.layers - 1
     if (
-        len(weights) != tracks
-        or len(dropout) not in (0, tracks)
+        len(weights) != pseudo_layers
+        or len(dropout) not in (0, pseudo_layers)
         or len(layer_dropout) not in (0, gaps)
     ):
         raise RuntimeError(
             f"{settings.operator}: {settings.layers} layers with direction {settings.direction!r} "
-            f"take {tracks} sets of weights, 0 or {tracks} of dropout masks and 0 or {gaps} masks "
-            f"between layers, not {len(weights)}, {len(dropout)} and {len(layer_dropout)}"
+            f"take {pseudo_layers} sets of weights, 0 or {pseudo_layers} of dropout masks and "
+            f"0 or {gaps} masks between layers, "
+            f"not {len(weights)}, {len(dropout)} and {len(layer_dropout)}"
         )
     operands = [sequence, hidden, cell]
-    for track in weights:
-        operands += track
+    for pseudo_layer in weights:
+        operands += pseudo_layer
     operands += batch_sizes, lengths, mask
-    for masks in dropout or ((None, None) * tracks,):
+    for masks in dropout or ((None, None) * pseudo_layers,):
         operands += masks
     operands += layer_dropout or (None,) * gaps
     return tuple(operands)
@@ -113,9 +114,9 @@ def unflatten(settings: Settings, operands: Operands) -> Inputs:
 
     sequence, hidden, cell = take(FIRST_WEIGHT)
     assert sequence is not None
-    weights = [Weights._make(take(len(Weights._fields))) for _ in range(settings.tracks)]
+    weights = [Weights._make(take(len(Weights._fields))) for _ in range(settings.pseudo_layers)]
     batch_sizes, lengths, mask = take(3)
-    dropout = [Dropout(*take(2)) for _ in range(settings.tracks)]
+    dropout = [Dropout(*take(2)) for _ in range(settings.pseudo_layers)]
     between = [factors for factors in take(settings.layers - 1) if factors is not None]
     return Inputs(sequence, weights, hidden, cell, batch_sizes, lengths, mask, dropout, between)
 
@@ -175,19 +176,19 @@ def _read_sizes(settings: Settings, inputs: Inputs) -> Sizes:
     return Sizes(steps, batch, sequence.shape[-1], hidden, projection, rows)
 
 
-def _input_size(settings: Settings, sizes: Sizes, track: int) -> int:
-    is_first = track < settings.directions
+def _input_size(settings: Settings, sizes: Sizes, pseudo_layer: int) -> int:
+    is_first = pseudo_layer < settings.directions
     return sizes.input_size if is_first else settings.directions * sizes.state_size
 
 
 def _check_weights(settings: Settings, inputs: Inputs, sizes: Sizes) -> None:
     rows = GATES[settings.cell] * sizes.hidden
-    for track, weights in enumerate(inputs.weights):
-        names = weight_names(settings, track)
+    for pseudo_layer, weights in enumerate(inputs.weights):
+        names = weight_names(settings, pseudo_layer)
         if (weights.projection is None) != (inputs.weights[0].projection is None):
             raise ValueError(f"{names[-1]} must be given for every layer or for none")
         shapes = (
-            (rows, _input_size(settings, sizes, track)),
+            (rows, _input_size(settings, sizes, pseudo_layer)),
             (rows, sizes.state_size),
             (rows,),
             (rows,),
@@ -197,9 +198,9 @@ def _check_weights(settings: Settings, inputs: Inputs, sizes: Sizes) -> None:
             _require_shape(names[index], weights[index], sizes, shapes[index])
 
 
-def weight_names(settings: Settings, track: int) -> list[str]:
+def weight_names(settings: Settings, pseudo_layer: int) -> list[str]:
     """As in the state_dict of nn.LSTM, in the order of Weights."""
-    layer, side = divmod(track, settings.directions)
+    layer, side = divmod(pseudo_layer, settings.directions)
     suffix = f"_l{layer}_reverse" if side else f"_l{layer}"
     return [name + suffix for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")]
 
@@ -207,7 +208,7 @@ def weight_names(settings: Settings, track: int) -> list[str]:
 def _check_states(settings: Settings, inputs: Inputs, sizes: Sizes) -> None:
     if inputs.cell is not None and settings.cell != "lstm":
         raise ValueError("only an LSTM has a cell state")
-    leading = settings.tracks, sizes.batch
+    leading = settings.pseudo_layers, sizes.batch
     _require_shape("the initial hidden state", inputs.hidden, sizes, (*leading, sizes.state_size))
     _require_shape("the initial cell state", inputs.cell, sizes, (*leading, sizes.hidden))
 
@@ -218,8 +219,8 @@ def _check_masks(settings: Settings, inputs: Inputs, sizes: Sizes) -> None:
     _require_dtype("lengths", inputs.lengths, torch.int64)
     _require_shape("the mask", inputs.mask, sizes, positions)
     _require_dtype("the mask", inputs.mask, torch.bool)
-    for track, masks in enumerate(inputs.dropout):
-        widths = _input_size(settings, sizes, track), sizes.state_size
+    for pseudo_layer, masks in enumerate(inputs.dropout):
+        widths = _input_size(settings, sizes, pseudo_layer), sizes.state_size
         for name, mask, width in zip(Dropout._fields, masks, widths, strict=True):
             if mask is not None:
                 count = 1 if mask.shape[:1] == (1,) else GATES[settings.cell]

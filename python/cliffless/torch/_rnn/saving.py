@@ -12,7 +12,7 @@ from cliffless._torch_internals import any_requires_grad
 from cliffless.torch._core.calls import Operands
 from cliffless.torch._rnn.problem import FIRST_WEIGHT, Settings, Weights
 
-_PER_TRACK = len(Weights._fields)
+_PER_PSEUDO_LAYER = len(Weights._fields)
 
 
 def safe_to_save(settings: Settings, operands: Operands) -> list[Tensor | None]:
@@ -37,12 +37,18 @@ def _kept_by_pytorch(settings: Settings, operands: Any) -> set[int]:
 
     has_steps = _has_several_steps(settings, sequence, operands[end])
     hidden_varies, input_varies = any_requires_grad(operands[1]), sequence.requires_grad
-    for layer in range(FIRST_WEIGHT, end, _PER_TRACK * settings.directions):
+    for layer in range(FIRST_WEIGHT, end, _PER_PSEUDO_LAYER * settings.directions):
         output_varies = False
-        for track in range(layer, layer + _PER_TRACK * settings.directions, _PER_TRACK):
-            on_input, on_state, _, _, projection = range(track, track + _PER_TRACK)
+        for pseudo_layer in range(
+            layer, layer + _PER_PSEUDO_LAYER * settings.directions, _PER_PSEUDO_LAYER
+        ):
+            on_input, on_state, _, _, projection = range(
+                pseudo_layer, pseudo_layer + _PER_PSEUDO_LAYER
+            )
             gates_vary = (
-                input_varies or hidden_varies or any_requires_grad(*operands[track:projection])
+                input_varies
+                or hidden_varies
+                or any_requires_grad(*operands[pseudo_layer:projection])
             )
             if input_varies:
                 kept.add(on_input)

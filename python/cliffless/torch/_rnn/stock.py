@@ -19,7 +19,9 @@ def prepare(settings: Settings, inputs: Inputs) -> Callable[[], Outputs]:
         return functools.partial(plain.run, settings, inputs)
     sizes, is_lstm = measure(settings, inputs), settings.cell == "lstm"
     hidden, cell = (
-        inputs.sequence.new_zeros(settings.tracks, sizes.batch, width) if state is None else state
+        inputs.sequence.new_zeros(settings.pseudo_layers, sizes.batch, width)
+        if state is None
+        else state
         for state, width in ((inputs.hidden, sizes.state_size), (inputs.cell, sizes.hidden))
     )
     has_biases = inputs.weights[0].input_bias is not None
@@ -27,9 +29,14 @@ def prepare(settings: Settings, inputs: Inputs) -> Callable[[], Outputs]:
     kernel = stock_kernel(f"{settings.cell}.{'input' if inputs.batch_sizes is None else 'data'}")
 
     def arguments_of(layer: int) -> tuple[object, ...]:
-        tracks = slice(layer * settings.directions, (layer + 1) * settings.directions)
-        state = [hidden[tracks], cell[tracks]] if is_lstm else hidden[tracks]
-        weights = [w for track in inputs.weights[tracks] for w in track if w is not None]
+        pseudo_layers = slice(layer * settings.directions, (layer + 1) * settings.directions)
+        state = [hidden[pseudo_layers], cell[pseudo_layers]] if is_lstm else hidden[pseudo_layers]
+        weights = [
+            w
+            for pseudo_layer in inputs.weights[pseudo_layers]
+            for w in pseudo_layer
+            if w is not None
+        ]
         if inputs.batch_sizes is None:
             return state, weights, *flags, settings.batch_first
         return inputs.batch_sizes, state, weights, *flags
@@ -51,8 +58,16 @@ def prepare(settings: Settings, inputs: Inputs) -> Callable[[], Outputs]:
 
 
 def _has_operator(settings: Settings, inputs: Inputs) -> bool:
-    biases = [bias for track in inputs.weights for bias in (track.input_bias, track.recurrent_bias)]
-    masks = inputs.lengths, inputs.mask, *(mask for track in inputs.dropout for mask in track)
+    biases = [
+        bias
+        for pseudo_layer in inputs.weights
+        for bias in (pseudo_layer.input_bias, pseudo_layer.recurrent_bias)
+    ]
+    masks = (
+        inputs.lengths,
+        inputs.mask,
+        *(mask for pseudo_layer in inputs.dropout for mask in pseudo_layer),
+    )
     return (
         settings.cell != "gru_reset_before"
         and settings.direction != "reverse"

@@ -16,14 +16,14 @@ class BandsGrad final : public WeightGrad<BandsGrad> {
 
   explicit BandsGrad(const Job& job) : WeightGrad(job), walk_(job_, true) {
     tiling_ = walk_.tiling();
-    choose_slabs({.work = walk_.cycles(tiling_.size), .per_slab = walk_.pack_cycles()},
-                 kFewestPixels, plain_buffer(problem().groups));
+    choose_splits({.work = walk_.cycles(tiling_.size), .per_split = walk_.pack_cycles()},
+                  kFewestPixels, plain_buffer(problem().groups));
   }
 
   bool needs_fallback() const override { return true; }
 
   std::string describe() const override {
-    return "direct, bands of rows, input in place" + describe_slabs();
+    return "direct, bands of rows, input in place" + describe_splits();
   }
 
   double waste(const Extents& size) const override { return walk_.waste(size); }
@@ -44,11 +44,11 @@ class BandsGrad final : public WeightGrad<BandsGrad> {
   // ---- Cost
 
   double estimate() const override {
-    // Each tile clears its own sums, and adds them to the slab's.
+    // Each tile clears its own sums, and adds them to the split's.
     const double adding = real(problem().weights()) / real(job_.lanes()) * 2 * rates().store;
-    return walk_.cycles(tiling_.size) + real(slabs_.count()) * walk_.pack_cycles() +
+    return walk_.cycles(tiling_.size) + real(splits_.count()) * walk_.pack_cycles() +
            real(tiling_.count_over(kPixelSet)) * adding +
-           slabs_.cycles(job_, size_of(channels_of(box_of(tiling_.size))), plain_.layout);
+           splits_.cycles(job_, size_of(channels_of(box_of(tiling_.size))), plain_.layout);
   }
 
   // ---- Run
@@ -59,7 +59,7 @@ class BandsGrad final : public WeightGrad<BandsGrad> {
           plain(arena.take<float>(self.plain_.floats)),
           pixels{arena.take<kernels::BandTaps>(self.tiling_.size[kWidth])} {}
 
-    float* sums;  // Those of the slab, then those of its latest tile.
+    float* sums;  // Those of the split, then those of its latest tile.
     float* plain;
     BandWalk::Pixels pixels;
     bool is_finite = true;

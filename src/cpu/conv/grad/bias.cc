@@ -25,12 +25,12 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
         is_staged_(problem().in[channels_in_lanes_ ? kIn : kWidth] != 1) {
     tiling_.unit[kIn] = channels_in_lanes_ ? kLineFloats : 1;
     shrink(kInTensorSet, [](const Extents& size) { return floats_of(size) <= kTileFloats; });
-    choose_slabs({.work = estimate()}, kFewestPixels, Buffer().add(tiling_.total, {kIn}));
+    choose_splits({.work = estimate()}, kFewestPixels, Buffer().add(tiling_.total, {kIn}));
   }
 
   std::string describe() const override {
     return text("direct, ", channels_in_lanes_ ? "channels" : "pixels", " in lanes, gradient ",
-                is_staged_ ? "staged" : "in place", describe_slabs());
+                is_staged_ ? "staged" : "in place", describe_splits());
   }
 
   double waste(const Extents& size) const override {
@@ -63,7 +63,7 @@ class BiasGrad final : public WeightGrad<BiasGrad> {
           sums(arena.take<float>(3 * self.tiling_.size[kIn])) {}
 
     float* tile;
-    float* sums;  // Three rows: of the slab, of the tile, and of the latest few pixels.
+    float* sums;  // Three rows: of the split, of the tile, and of the latest few pixels.
   };
 
   void begin(const Box& /*box*/, Scratch& scratch) const { clear(scratch.sums); }

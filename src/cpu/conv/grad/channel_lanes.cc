@@ -45,7 +45,7 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
     tiling_.groups_inner = true;
     shrink(kPixelSet | kWeightSet,
            [&](const Extents& size) { return footprint(size) <= kTileShare * job.l2_floats(); });
-    choose_slabs({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
+    choose_splits({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
     input_.choose_classes(tiling_.size);
     // A narrow gradient streams from L2 in order, and the input then passes only once.
     const auto l1_lines = static_cast<Index>(job.l1_floats()) / kLineFloats;
@@ -64,7 +64,7 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
 
   std::string describe() const override {
     return text("direct, ", axes_.describe(), ", ", input_.describe(),
-                grad_.is_copied() ? ", gradient staged" : "", describe_slabs());
+                grad_.is_copied() ? ", gradient staged" : "", describe_splits());
   }
 
   // Floats moved per product of a gradient and an input channel.
@@ -127,9 +127,9 @@ class ChannelLanesGrad final : public WeightGrad<ChannelLanesGrad> {
       const bool is_far = !axes_.lanewise && input_.step(kWidth) >= kFarPixelFloats;
       waiting = input.memory_cycles * (is_far ? rates().memory_far : rates().memory_strided);
     }
-    const double clearing = real(slabs_.count() * problem().weights()) / real(job_.lanes());
+    const double clearing = real(splits_.count() * problem().weights()) / real(job_.lanes());
     return model().with_traffic(compute, {input, {waiting}, grad_.loads(size, tiles)}) +
-           clearing * rates().store + slabs_.cycles(job_, size, sums_.layout);
+           clearing * rates().store + splits_.cycles(job_, size, sums_.layout);
   }
 
   // ---- Run

@@ -51,8 +51,8 @@ class InputLanesGrad final : public WeightGrad<InputLanesGrad> {
       return is_cached(size) || pixels_of(size) < 2 * kFewestPixels;
     });
     shrink(kWeightSet, is_cached);
-    choose_slabs({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
-    sums_in_place_ = slabs_.count() == 1 && (joined_taps_ > 1 || problem().weight[kIn] == 1);
+    choose_splits({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
+    sums_in_place_ = splits_.count() == 1 && (joined_taps_ > 1 || problem().weight[kIn] == 1);
     input_.choose_classes(tiling_.size);
   }
 
@@ -60,7 +60,7 @@ class InputLanesGrad final : public WeightGrad<InputLanesGrad> {
 
   std::string describe() const override {
     return text("direct, input channels in lanes, ", input_.describe(),
-                grad_.is_copied() ? ", gradient staged" : "", describe_slabs());
+                grad_.is_copied() ? ", gradient staged" : "", describe_splits());
   }
 
   // Floats moved per product of a gradient and an input channel.
@@ -112,7 +112,7 @@ class InputLanesGrad final : public WeightGrad<InputLanesGrad> {
     return model().with_traffic(compute, {input_.traffic(size, tiles),
                                           grad_.loads(size, tiles),
                                           {job_.memory_cycles(further)}}) +
-           (sums_in_place_ ? 0 : slabs_.cycles(job_, size, sums_.layout));
+           (sums_in_place_ ? 0 : splits_.cycles(job_, size, sums_.layout));
   }
 
   // ---- Run

@@ -33,13 +33,14 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     tiling_.size[rows_] = even_piece(
         tiling_.total[rows_], static_cast<Index>(kMostSums) / tiling_.size[columns_], kPanel);
     const double products = problem().out_floats() * real(problem().in_channels);
-    choose_slabs({.work = model().arithmetic(products)}, kFewestPixels, sums_buffer(tiling_.total));
-    sums_in_place_ = slabs_.count() == 1 && problem().weight[columns_] == 1;
+    choose_splits({.work = model().arithmetic(products)}, kFewestPixels,
+                  sums_buffer(tiling_.total));
+    sums_in_place_ = splits_.count() == 1 && problem().weight[columns_] == 1;
   }
 
   std::string describe() const override {
     return text("direct, ", columns_ == kIn ? "input" : "output",
-                " channels in lanes, input and gradient packed", describe_slabs());
+                " channels in lanes, input and gradient packed", describe_splits());
   }
 
   // Floats moved per product of a gradient and an input channel.
@@ -90,7 +91,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
     const double compute = tiles * model().contract(product(size), vectors_) * rates().packed;
     // The operands are fetched ahead, behind the arithmetic and not the copies.
     return model().overlapped(compute, reading) + copying +
-           (sums_in_place_ ? 0 : slabs_.cycles(job_, size, sums_.layout));
+           (sums_in_place_ ? 0 : splits_.cycles(job_, size, sums_.layout));
   }
 
   cost::ProductShape product(const Extents& size) const {

@@ -37,7 +37,7 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
     }
     shrink(kPixelSet | kWeightSet,
            [&](const Extents& size) { return footprint(size) <= kTileShare * job.l2_floats(); });
-    choose_slabs({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
+    choose_splits({.work = rough_cycles()}, kFewestPixels, sums_buffer(tiling_.total));
     input_.choose_classes(tiling_.size);
     if (!fits()) return;
     if (!in_place && !input_.is_unfolded(kWidth)) {
@@ -55,7 +55,7 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
   bool needs_fallback() const override { return input_.is_copied(); }
 
   std::string describe() const override {
-    return text("direct, pixels in lanes, ", input_.describe(), describe_slabs());
+    return text("direct, pixels in lanes, ", input_.describe(), describe_splits());
   }
 
   // Floats moved per product of a gradient and an input channel.
@@ -120,7 +120,7 @@ class PixelLanesGrad final : public WeightGrad<PixelLanesGrad> {
     }
     compute *= tiles * real(size[kGroup]);
     return model().with_traffic(compute, {input_.traffic(size, tiles) + grad_.loads(size, tiles)}) +
-           slabs_.cycles(job_, size, sums_.layout);
+           splits_.cycles(job_, size, sums_.layout);
   }
 
   // ---- Run

@@ -7,29 +7,30 @@
 
 namespace cliffless::conv {
 
-// What all schedules of a weight gradient share. A task sums one slab of pixels for one tile of
+// What all schedules of a weight gradient share. A task sums one split of pixels for one tile of
 // weights. `Derived` supplies a Scratch and
 //   channels_of(box)               the channels that a tile of tiling_ stands for
 //   begin(box, scratch)            starts the sums of a tile of weights
 //   add(operands, box, scratch)    adds one tile of pixels to them
 //   end(box, scratch)              returns them as Sums
-// A Scratch with a Box named `next` is told which tile follows in its slab, or else the same again.
+// A Scratch with a Box named `next` is told which tile follows in its split, or else the same
+// again.
 template <class Derived>
 class WeightGrad : public Schedule {
  public:
   using Schedule::Schedule;
 
   // Only tiles of weights are cut further: that changes no sum.
-  void share(int workers) override { share_tiles(kWeightSet, workers, slabs_.count()); }
+  void share(int workers) override { share_tiles(kWeightSet, workers, splits_.count()); }
 
-  Index tasks() const final { return tiling_.count_over(kWeightSet) * slabs_.count(); }
+  Index tasks() const final { return tiling_.count_over(kWeightSet) * splits_.count(); }
   Index shared_bytes() const override {
-    return slabs_.partial_floats() * kFloatBytes + 2 * kLineBytes;
+    return splits_.partial_floats() * kFloatBytes + 2 * kLineBytes;
   }
   Index worker_bytes() const override { return bytes_of<typename Derived::Scratch>(self()); }
 
   bool run(const Operands& operands, const Team& team, Arena arena) const override {
-    const Slabs::Targets targets{take_partials(arena), operands.result};
+    const SplitK::Targets targets{take_partials(arena), operands.result};
     const Index weight_tiles = tiling_.count_over(kWeightSet);
     std::atomic<bool> is_finite{true};
     for_each_task(self(), tasks(), team, arena, [&](Task task, auto& scratch) {
@@ -38,8 +39,8 @@ class WeightGrad : public Schedule {
       tiling_.place(task.index % weight_tiles, kWeightSet, box);
       box = self().channels_of(box);
       self().begin(box, scratch);
-      const Index slab = task.index / weight_tiles;
-      const Range tiles = slabs_.tiles(slab);
+      const Index split = task.index / weight_tiles;
+      const Range tiles = splits_.tiles(split);
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         tiling_.place(tile, kPixelSet, box);
         if constexpr (requires { scratch.next; }) {
@@ -50,9 +51,9 @@ class WeightGrad : public Schedule {
       }
       const Sums sums = self().end(box, scratch);
       if (!sums.is_finite) is_finite.store(false, std::memory_order_relaxed);
-      if (sums.view.data != nullptr) slabs_.write(job_, targets, slab, box, sums.view);
+      if (sums.view.data != nullptr) splits_.write(job_, targets, split, box, sums.view);
     });
-    if (is_finite) slabs_.finish(job_, targets, team);
+    if (is_finite) splits_.finish(job_, targets, team);
     return is_finite;
   }
 
@@ -64,19 +65,19 @@ class WeightGrad : public Schedule {
     bool is_finite = true;         // Checked only by a schedule that needs_fallback().
   };
 
-  float* take_partials(Arena& arena) const { return arena.take<float>(slabs_.partial_floats()); }
+  float* take_partials(Arena& arena) const { return arena.take<float>(splits_.partial_floats()); }
 
-  // Fixes the slabs, first cutting tiles of pixels down to `fewest_pixels` if there are too few.
-  void choose_slabs(Slabs::Costs costs, Index fewest_pixels, const Buffer& partial) {
-    const Index wanted = Slabs::wanted(job_, tiling_, costs);
+  // Fixes the splits, first cutting tiles of pixels down to `fewest_pixels` if there are too few.
+  void choose_splits(SplitK::Costs costs, Index fewest_pixels, const Buffer& partial) {
+    const Index wanted = SplitK::wanted(job_, tiling_, costs);
     shrink(kPixelSet, [&](const Extents& size) {
       return tiling_.count_over(kPixelSet) >= wanted || pixels_of(size) < 2 * fewest_pixels;
     });
-    slabs_ = Slabs(tiling_, wanted, partial);
+    splits_ = SplitK(tiling_, wanted, partial);
   }
 
-  std::string describe_slabs() const {
-    return slabs_.count() == 1 ? "" : ", " + std::to_string(slabs_.count()) + " partial sums";
+  std::string describe_splits() const {
+    return splits_.count() == 1 ? "" : ", " + std::to_string(splits_.count()) + " partial sums";
   }
 
   // How many tiles of `size` the job amounts to.
@@ -93,7 +94,7 @@ class WeightGrad : public Schedule {
            problem().in_floats() * rates().load;
   }
 
-  Slabs slabs_;
+  SplitK splits_;
 
  private:
   const Derived& self() const { return static_cast<const Derived&>(*this); }

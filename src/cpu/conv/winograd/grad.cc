@@ -52,10 +52,10 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
            [&](const Extents& size) { return footprint(size) <= kMaxStagedFloats * 0.75; });
     if (!fits()) return;
     const double products = real(tiles_.output_tiles(extents)) * real(points()) * channel_pairs();
-    choose_slabs({.work = model().arithmetic(products), .per_slab = finishing_cycles()},
-                 kMostTiles / 4 * kernels.outputs * kernels.outputs,
-                 Buffer().add(weight_extents(problem(), extents),
-                              {kOut, kIn, kDepth, kWidth, kHeight, kGroup}));
+    choose_splits({.work = model().arithmetic(products), .per_split = finishing_cycles()},
+                  kMostTiles / 4 * kernels.outputs * kernels.outputs,
+                  Buffer().add(weight_extents(problem(), extents),
+                               {kOut, kIn, kDepth, kWidth, kHeight, kGroup}));
     input_.choose_classes(tiling_.size);
   }
 
@@ -65,7 +65,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
 
   std::string describe() const override {
     return text(tiles_.describe(), ", output channels in lanes, ", input_.describe(),
-                grad_.is_copied() ? ", gradient staged" : "", describe_slabs());
+                grad_.is_copied() ? ", gradient staged" : "", describe_splits());
   }
 
   void share(int workers) override {
@@ -155,8 +155,8 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
         model().overlapped(products, model().memory(own, own)) +
         model().overlapped(transforms + traffic.copy_cycles, traffic.memory_cycles);
     return blocking::common::kWinogradHandicap *
-           (blocks * block + real(slabs_.count()) * finishing_cycles() +
-            slabs_.cycles(job_, size, taps_.layout));
+           (blocks * block + real(splits_.count()) * finishing_cycles() +
+            splits_.cycles(job_, size, taps_.layout));
   }
 
   double one_channel_cycles(Dim dim) const { return one_channel_[dim - kOut].cycles; }
