@@ -97,6 +97,10 @@ def _is_in_transform() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def current_function_mode() -> object:
+    return torch.overrides._get_current_function_mode()
+
+
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
@@ -181,7 +185,7 @@ def boxed_route_parts() -> tuple[Callable[..., Any], Callable[..., Any], str]:
     """The arguments of BoxedRoute that follow the library."""
     handles = torch._C._aoti
     return (
-        handles.alloc_tensor_by_stealing_from_void_ptr,
+        handles.alloc_tensors_by_stealing_from_void_ptrs,  # The singular one does not steal.
         handles.unsafe_alloc_void_ptr_from_tensor,
         "_Z20THPUtils_unpackLongsP7_object",
     )

@@ -50,7 +50,7 @@ def test_a_call_keeps_no_tensor_alive(dtype):
             storages = [weakref.ref(tensor.untyped_storage()) for tensor in tensors]
             del x, weight, bias, tensors
             gc.collect()
-            assert [storage() for storage in storages] == [None] * 4
+            assert [storage() is None for storage in storages] == [True] * 4
 
 
 def test_a_momentum_that_changes_at_every_step():

@@ -75,7 +75,7 @@ def test_any_requires_grad():
 
 
 def test_looks_channels_last():
-    assert internals.looks_channels_last(channels_last(X)[:, :, ::2])
+    assert internals.looks_channels_last(channels_last(X)[:, :, :2])
     assert internals.looks_channels_last(channels_last(X[..., None].repeat(1, 1, 1, 1, 2)))
     assert not internals.looks_channels_last(X)
     assert not internals.looks_channels_last(channels_last(X[0]))
@@ -105,6 +105,11 @@ def test_no_state_is_on_at_rest():
     assert not internals.is_in_mode_or_transform()
     assert not internals.is_in_backward()
     assert internals.checkpoint_place() is None
+
+
+def test_current_function_mode():
+    with torch.overrides.BaseTorchFunctionMode() as mode:
+        assert internals.current_function_mode() is mode
 
 
 def test_is_in_forward_ad():
@@ -171,7 +176,9 @@ def test_schemas():
 
 def test_boxed_route():
     wrap, unwrap, _ = internals.boxed_route_parts()
-    assert wrap(unwrap(X)).data_ptr() == X.data_ptr()
+    x = X.clone()
+    assert wrap((unwrap(x),))[0] is x
+    assert x._use_count() == 1
     assert boxed_route() is not None
 
 

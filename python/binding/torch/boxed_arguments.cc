@@ -134,7 +134,8 @@ nb::tuple BoxedArguments::to_python(nb::handle wrap) {
       for_each_item(index, [&](Value item) { items.append(number(type.item, item)); });
       arguments.append(items);
     } else if (type.item == Item::kTensor) {
-      arguments.append(wrap(nb::capsule(pointer_in(*std::exchange(values_[index], {})))));
+      const nb::capsule handle(pointer_in(*std::exchange(values_[index], {})));
+      arguments.append(wrap(nb::make_tuple(handle))[0]);
     } else {
       arguments.append(number(type.item, cleaned(type.item, *values_[index])));
     }

@@ -42,7 +42,7 @@ class BoxedArguments {
   void* tensor(std::size_t index) const;  // Null if absent.
   double real(std::size_t index) const;
 
-  // Gives the tensors away to `wrap`, which takes a capsule of a handle and returns a torch.Tensor.
+  // Gives the tensors away to `wrap`, which is as in BoxedRoute.
   nanobind::tuple to_python(nanobind::handle wrap);
 
  private:

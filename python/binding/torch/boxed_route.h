@@ -12,7 +12,8 @@ namespace cliffless::binding {
 // How tensors and errors cross between a boxed kernel and Python.
 class BoxedRoute {
  public:
-  // `wrap` turns a capsule of a tensor's handle into a torch.Tensor, and `unwrap` does the reverse.
+  // `wrap` takes over tensors' handles, in capsules, and returns a torch.Tensor for each. `unwrap`
+  // makes a new handle of one torch.Tensor.
   // `int_reader` is the symbol of a function of PyTorch's: `std::vector<int64_t>(PyObject* tuple)`.
   // Throws std::runtime_error if this PyTorch lacks anything that is needed.
   BoxedRoute(const std::string& library, nanobind::callable wrap, nanobind::callable unwrap,

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import keras
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, _get_current_function_mode
+from torch.overrides import TorchFunctionMode
 
 from cliffless._conv_problem import Shape, dense_strides
+from cliffless._torch_internals import current_function_mode
 from cliffless.torch._conv.calls import Geometry, _pytorch_chooses_channels_last
 
 PerAxis = int | Shape
@@ -45,7 +46,7 @@ def per_axis(value: PerAxis, rank: int) -> Shape:
 
 
 def is_rehearsing() -> bool:
-    return isinstance(_get_current_function_mode(), _WithoutProducts)
+    return isinstance(current_function_mode(), _WithoutProducts)
 
 
 def rehearse(x: Tensor, kernel: Tensor, has_bias: bool, options: Options) -> Habits:
