@@ -65,8 +65,8 @@ class AddressedConv final : public AddressedPlan {
 
 void bind_conv(nb::module_& module) {
   nb::enum_<ConvPadding>(module, "ConvPadding")
-      .value("valid", ConvPadding::kValid)
       .value("same", ConvPadding::kSame)
+      .value("valid", ConvPadding::kValid)
       .value("causal", ConvPadding::kCausal);
 
   nb::class_<ConvAxis>(module, "ConvAxis")

@@ -77,14 +77,14 @@ def test_a_layer_that_would_crash_pytorch_is_kept_from_it(data, capsys):
     assert "can corrupt memory" in capsys.readouterr().err
 
 
-def test_a_gradient_is_timed_without_the_other(data, monkeypatch):
+def test_a_gradient_is_timed_without_the_other(data):
     computed = set()
 
     def observe(call, operands):
         computed.add(tuple(plan.partition(":")[0] for plan in call.plans() if "grad_" in plan))
         return call.run(operands)
 
-    monkeypatch.setattr(_calls, "observer", observe)
+    _calls.observe(observe)
     data(CONV)
     assert computed == {(), ("grad_input",), ("grad_weight",)}
 

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from diagnose_support import command, diagnose, diff, kinds
-from trace_support import PUBLIC, needs_public
+from trace_support import PUBLIC, READABLE, needs_public
 
 pytestmark = needs_public
 
@@ -121,7 +121,7 @@ def test_no_convolution_beats_its_card():
 
 
 def test_every_trace_against_itself(tmp_path):
-    for path in [*PUBLIC.glob("*.gz"), PUBLIC / "dlrm_8_ranks"]:
+    for path in [*READABLE, PUBLIC / "dlrm_8_ranks"]:
         if path.stat().st_size < 500_000:
             status, out, _ = command("diff", path, path, "--report", tmp_path / "page.html")
             assert (status, out.partition(" (")[0][-23:]) == (0, "takes as long as before")

@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import cliffless.keras
 import cliffless.torch
+from cliffless.torch._core.calls import forget_plans
 from cliffless.torch._core.calls import observe as observe_calls
 from keras_support import keras, observe, on_cliffless, torch_nn
 from support import assert_all_accurate, counting
@@ -33,11 +34,11 @@ def as_in_a_new_process(monkeypatch):
     monkeypatch.setattr(_check, "_verdicts", {})
     _internals.find.cache_clear()
     _switch._warn_once.cache_clear()
-    _conv._recipes.clear()
+    forget_plans()
     yield
     cliffless.keras.disable()  # Before the planted changes are undone.
     _internals.find.cache_clear()
-    _conv._recipes.clear()
+    forget_plans()
 
 
 def left_out():

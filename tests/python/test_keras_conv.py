@@ -128,7 +128,7 @@ def test_gradient_penalty(make):
 
 
 @pytest.mark.parametrize("make", UNEVEN)
-def test_check_flag_compares_with_the_same_padding(make, monkeypatch):
+def test_check_flag_compares_with_the_same_padding(make):
     errors = []
 
     def checked(call, operands):
@@ -137,7 +137,7 @@ def test_check_flag_compares_with_the_same_padding(make, monkeypatch):
         return results
 
     assert_patch_runs(make, sample(1))
-    monkeypatch.setattr(_calls, "observer", checked)
+    _calls.observe(checked)
     with on_cliffless():
         observe(make, sample(1))
     assert len(errors) == 5

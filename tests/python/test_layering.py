@@ -28,7 +28,7 @@ SYSTEM_FOLDERS = {"linux", "sys"}
 
 # A part of the package may import only from the layers before its own.
 LAYERS = [
-    {"_native", "_tools.report", "_tools.allocator", "_tools.__init__"},
+    {"_native", "_tools.report", "_tools.allocator", "_tools.__init__", "_torch_internals"},
     {"_conv_problem"},
     {"_arrays", "_tools.layers"},
     {"_conv", "_tools.explain", "_tools.doctor"},

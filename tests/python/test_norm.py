@@ -294,7 +294,7 @@ def test_checking_and_comparing_leave_running_statistics_alone(monkeypatch):
         return results
 
     monkeypatch.setattr(compare, "_SECONDS_PER_TURN", 1e-9)
-    monkeypatch.setattr(_calls, "observer", observe)
+    _calls.observe(observe)
     with on_our_kernels(*BATCH, *GROUP, *INSTANCE):
         actual = step(net, x, x)
     buffers = len(list(net.buffers()))
@@ -311,7 +311,7 @@ def test_checking_and_comparing_leave_running_statistics_alone(monkeypatch):
 
 @pytest.mark.parametrize("is_tracked", [False, True])
 @pytest.mark.parametrize("batch", [1, 2])
-def test_a_gradient_that_is_one_channels_last_sample(batch, is_tracked, monkeypatch):
+def test_a_gradient_that_is_one_channels_last_sample(batch, is_tracked):
     """Stock PyTorch 2.13 is wrong here, which must neither reach us nor fail `--check`."""
     errors = {}
 
@@ -323,7 +323,7 @@ def test_a_gradient_that_is_one_channels_last_sample(batch, is_tracked, monkeypa
     x = torch.randn(batch, 6, 5, 7, requires_grad=True)
     grad = channels_last(torch.randn(1, batch * 6, 5, 7)).view(x.shape)
     expected = torch.autograd.grad(F.layer_norm(x.double(), (5, 7)), x, grad.double())
-    monkeypatch.setattr(_calls, "observer", observe)
+    _calls.observe(observe)
     with on_our_kernels(*(BATCH if is_tracked else INSTANCE)):
         output = nn.InstanceNorm2d(6, track_running_stats=is_tracked)(x)
         assert_all_accurate(torch.autograd.grad(output, x, grad), expected)

@@ -78,7 +78,7 @@ def test_run_can_list_check_and_compare_the_layers(monkeypatch, pools, x):
         seen[call.layer(), call.direction] = errors, compare.Replay(call, operands)
         return results
 
-    monkeypatch.setattr(_calls, "observer", observe)
+    _calls.observe(observe)
     monkeypatch.setattr(compare, "_SECONDS_PER_TURN", 1e-9)
     with cliffless.torch.enabled():
         gradient(pools, x)

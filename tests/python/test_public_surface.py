@@ -35,7 +35,7 @@ def python_surface():
 def command_surface():
     for command, (module, _) in _cli._COMMANDS.items():
         parser = argparse.ArgumentParser(add_help=False)
-        importlib.import_module(f"cliffless.{module}").configure(parser)
+        importlib.import_module(f"cliffless._tools.{module}").configure(parser)
         for action in parser._actions:
             for flag in action.option_strings or [action.dest]:
                 value = " VALUE" if action.option_strings and action.nargs != 0 else ""

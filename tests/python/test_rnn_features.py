@@ -134,7 +134,7 @@ def test_output_modified_in_place_and_two_backward_passes(layer, x):
     assert_works_fused(work, layer, x)
 
 
-def test_only_the_gradients_asked_for_are_computed(x, monkeypatch):
+def test_only_the_gradients_asked_for_are_computed(x):
     computed = []
 
     def observe(call, operands):
@@ -146,7 +146,7 @@ def test_only_the_gradients_asked_for_are_computed(x, monkeypatch):
     layer.bias_ih_l0.requires_grad_(False)
     with cliffless.torch.enabled():
         loss = layer(x)[0].sum()
-        monkeypatch.setattr(_calls, "observer", observe)
+        _calls.observe(observe)
         torch.autograd.grad(loss, layer.weight_hh_l0, retain_graph=True)
         loss.backward()
     assert computed == [

@@ -258,7 +258,7 @@ def test_pytorch_gets_one_try_at_a_convolution_on_which_it_fails(monkeypatch, tm
             tries.write("x")
         crash()
 
-    monkeypatch.setattr(conv_calls._Forward, "run_stock", note_and_crash)
+    monkeypatch.setattr(conv_calls.Forward, "run_stock", note_and_crash)
     (row,) = checked(lambda: [convolve(image()) for _ in range(2)]).rows
     assert (row.checked_calls, (tmp_path / "tries").read_text()) == (2, "x")
 

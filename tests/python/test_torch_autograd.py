@@ -11,11 +11,10 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.checkpoint import checkpoint
-from torch.utils.flop_counter import FlopCounterMode
 
 import cliffless.torch
 from rnn_support import both_passes, floats, initial_state
-from support import FAMILIES, assert_all_accurate, channels_last, counting, on_our_kernels
+from support import FAMILIES, Watching, assert_all_accurate, channels_last, counting, on_our_kernels
 
 
 class OverRows(nn.Module):
@@ -38,7 +37,7 @@ LAYERS = {
 SURROUNDINGS = {
     "plain": contextlib.nullcontext,
     "off": functools.partial(cliffless.torch.enabled, FAMILIES),
-    "mode": functools.partial(FlopCounterMode, display=False),
+    "mode": Watching,
     "forward_ad": forward_ad.dual_level,
 }
 

@@ -110,7 +110,7 @@ def test_batched_gradients(model, x):
 
 def test_saved_input_modified_in_place_is_an_error(x):
     with cliffless.torch.enabled():
-        output = nn.Conv2d(4, 2, 2, padding="same")(x)
+        output = nn.Conv2d(4, 2, 3, padding="same")(x)
         x.add_(1)
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             output.sum().backward()

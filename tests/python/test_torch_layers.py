@@ -110,6 +110,11 @@ def test_no_kernel_of_pytorch_or_onednn_runs(name, capfd):
     with on_our_kernels(FORWARD, BACKWARD):
         operators, kernels = record()
     assert not kernels
+    if name.startswith("same"):  # Training keeps PyTorch's padded copy, and inference makes none.
+        operators -= {"constant_pad_nd", "clone"}
+        with on_our_kernels(FORWARD), torch.no_grad(), torch.profiler.profile() as inference:
+            function(*tensors)
+        operators |= {event.name.removeprefix("aten::") for event in inference.events()}
     assert not operators & {"constant_pad_nd", "contiguous", "clone", "sum", "mm", "addmm", "bmm"}
 
 

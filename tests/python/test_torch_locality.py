@@ -80,7 +80,7 @@ def test_the_direct_algorithm_holds_in_every_pass_and_until_its_block_ends(paddi
 
     expected = layer(x)
     monkeypatch.delenv("CLIFFLESS_ALGORITHM", raising=False)
-    monkeypatch.setattr(calls, "observer", observe)
+    calls.observe(observe)
     cliffless.torch.enable()
     assert uses_winograd()
     with cliffless.torch.enabled(algorithm="direct"):

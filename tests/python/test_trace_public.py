@@ -8,8 +8,9 @@ from decimal import Decimal
 
 import pytest
 
+from cliffless._native.trace import TraceError
 from cliffless._tools.diagnose.traces import Category, open_trace, open_traces
-from trace_support import PUBLIC, needs_public
+from trace_support import PUBLIC, READABLE, needs_public
 
 pytestmark = needs_public
 
@@ -54,9 +55,13 @@ def test_every_device_event_is_exact_to_the_nanosecond(name):
     assert sorted(found) == sorted(expected)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(f.name.removesuffix(".json.gz") for f in PUBLIC.glob("*.gz"))
-)
+def test_every_other_format_is_refused_by_name():
+    for path in set(PUBLIC.glob("*.gz")) - set(READABLE):
+        with pytest.raises(TraceError, match=re.escape(path.name)):
+            open_trace(path)
+
+
+@pytest.mark.parametrize("name", [path.name.removesuffix(".json.gz") for path in READABLE])
 def test_every_trace_is_read_whole(name):
     trace = public(name)
     assert trace.warnings == []

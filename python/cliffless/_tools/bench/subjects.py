@@ -94,7 +94,9 @@ def rnn_subject(layer: RnnLayer, tensors: Tensors, is_ours: bool) -> RnnSubject:
         return RnnSubject(functools.partial(module, x), leaves, grad)
     # PyTorch's own layers have no such dropout, so its side is a loop of plain operations.
     settings = Settings(layer.cell, layer.layers, "both" if layer.directions == 2 else "forward")
-    masks = draw(x, (settings.pseudo_layers, layer.batch, layer.state_size), layer.recurrent_dropout)
+    masks = draw(
+        x, (settings.pseudo_layers, layer.batch, layer.state_size), layer.recurrent_dropout
+    )
     inputs = Inputs(
         x,
         group_weights(settings, leaves[1:], True),

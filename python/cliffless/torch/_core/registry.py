@@ -62,12 +62,12 @@ def _register(family: str, overrides: Sequence[Override]) -> None:
     library = internals.lasting_library()
     _registered[family] = _Registered(library, overrides)
     with warnings.catch_warnings():
-        # PyTorch warns once when a CPU kernel of its own is replaced, which is what we are here
-        # for. Python's kernels go first, since the warning about a boxed one cannot be filtered.
         warnings.filterwarnings("ignore", "Warning only once for all operators")
-        for override, key in slots:
+        # PyTorch warns once when a kernel is replaced, and about a boxed one that cannot be
+        # filtered. So the first of these goes in twice, which uses the warning up.
+        for override, key in slots[:1] + slots:
             kernel = override.kernel(_stock_kernels[override.operator, key], family)
-            library.impl(override.operator, kernel, key)
+            library.impl(override.operator, kernel, key, allow_override=True)
     for override in overrides:
         if override.boxed:
             override.boxed.install()

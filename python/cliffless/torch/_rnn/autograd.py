@@ -54,11 +54,25 @@ class _Recurrence(torch.autograd.Function):
         ]
         gradients: Operands = ()
         if any(wanted) and any(grad is not None for grad in grads):
-            gradients = _gradients(settings, operands, grads, tuple(wanted))
+            first, *others = _gradients(settings, operands, grads, tuple(wanted))
+            if first is not None and (operands[0].stride(-1) != 1 or torch.is_grad_enabled()):
+                first = _laid_out_as_by_pytorch(first, settings, unflatten(settings, operands))
+            gradients = first, *others
         return None, *gradients, *[None] * (len(operands) - 1 - len(gradients))
 
 
 _apply = quick_apply(_Recurrence)
+
+
+def _laid_out_as_by_pytorch(gradient: Tensor, settings: Settings, inputs: Inputs) -> Tensor:
+    """A sequence's gradient lies step after step, unless the sequence is a transposed matrix."""
+    order = (1, 0) if settings.batch_first else (0, 0)
+    sequence, gradient = inputs.sequence.transpose(*order), gradient.transpose(*order)
+    is_plain_lstm = settings.cell == "lstm" and inputs.weights[0].projection is None
+    is_for_onednn = is_plain_lstm and inputs.batch_sizes is None and torch.backends.mkldnn.enabled
+    if sequence.movedim(-1, 0).is_contiguous() and not (is_for_onednn or sequence.is_contiguous()):
+        return gradient.movedim(-1, 0).contiguous().movedim(0, -1).transpose(*order)
+    return gradient.contiguous().transpose(*order)
 
 
 def _gradients(

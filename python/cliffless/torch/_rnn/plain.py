@@ -35,7 +35,7 @@ def run(settings: Settings, inputs: Inputs) -> Outputs:
         for side in range(settings.directions):
             pseudo_layer = layer * settings.directions + side
             dropout = inputs.dropout[pseudo_layer] if inputs.dropout else Dropout()
-            output, final = _Track(settings, inputs.weights[pseudo_layer], dropout).run(
+            output, final = _PseudoLayer(settings, inputs.weights[pseudo_layer], dropout).run(
                 x,
                 tuple(state[pseudo_layer] for state in states),
                 counted,
@@ -95,7 +95,7 @@ class _Product:
         return linear(x * self._masks[0] if self._masks else x, *self._whole)
 
 
-class _Track:
+class _PseudoLayer:
     """One direction of one layer."""
 
     def __init__(self, settings: Settings, weights: Weights, dropout: Dropout) -> None:
