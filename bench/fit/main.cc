@@ -33,7 +33,7 @@ std::filesystem::path write_rates(const cost::Rates& rates) {
                                       std::to_string(l2) + (has_round_l3 ? "-round.inc" : ".inc"));
   isa_name[0] = static_cast<char>(std::toupper(isa_name[0]));
   std::ofstream file(path);
-  file.precision(3);
+  file.precision(4);
   file << "// " << processor_name() << ". Written by `bench/run fit`.\n{{Isa::k" << isa_name << ", "
        << l1 << ", " << l2 << ", " << std::boolalpha << has_round_l3 << "},\n {\n";
 #define CLIFFLESS_WRITE(name) file << "     ." #name " = " << rates.name << ",\n";
