@@ -27,7 +27,6 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "max_pool": (lambda: nn.MaxPool2d(2), IMAGE),
     "avg_pool": (lambda: nn.AvgPool2d(2), IMAGE),
     "adaptive_avg_pool": (lambda: nn.AdaptiveAvgPool2d(2), IMAGE),
-    "global_avg_pool": (lambda: nn.AdaptiveAvgPool2d(1), IMAGE),
     "lstm": (lambda: nn.LSTM(4, 4), SEQUENCE),
     "gru": (lambda: nn.GRU(4, 4), SEQUENCE),
     "rnn": (lambda: nn.RNN(4, 4), SEQUENCE),
@@ -41,8 +40,8 @@ def make_work(layer: nn.Module, x: Tensor, trains: bool) -> Callable[[], object]
 
     if not trains:
         return forward
-    leaves, grad = [x, *layer.parameters()], torch.ones_like(forward())
-    return lambda: torch.autograd.grad(forward(), leaves, grad)
+    grad = torch.ones_like(forward())
+    return lambda: forward().backward(grad)
 
 
 def main() -> None:

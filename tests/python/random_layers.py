@@ -128,8 +128,8 @@ def norm(shape, pick):
 def pooling(shape, pick):
     rank, kind = len(shape) - 2, pick(["Max", "Max", "Avg"])
     if pick([False, False, True]):
-        layer = getattr(nn, f"Adaptive{kind}Pool{rank}d")(pick([1, 1, 3, 4]))
-        return layer, f"adaptive_{kind.lower()}_pool"
+        layer = getattr(nn, f"Adaptive{kind}Pool{rank}d")(size := pick([1, 1, 3, 4]))
+        return layer, None if (kind, size) == ("Avg", 1) else f"adaptive_{kind.lower()}_pool"
     window = pick([(2, 2, 0), (3, 2, 1), (3, 1, 1), (3, 1, 1)])
     layer = getattr(nn, f"{kind}Pool{rank}d")(*window, ceil_mode=pick([False, True]))
     return layer, None if (kind, rank) == ("Max", 1) else f"{kind.lower()}_pool"

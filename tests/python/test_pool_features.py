@@ -17,7 +17,7 @@ BACKWARD = tuple(f"{name}_backward" for name in FORWARD)
 @pytest.fixture
 def pools():
     first = nn.MaxPool2d(3, 2, 1), nn.Tanh(), nn.AvgPool2d(2, 1), nn.AdaptiveMaxPool2d(3)
-    return nn.Sequential(*first, nn.AdaptiveAvgPool2d(1), nn.Tanh())
+    return nn.Sequential(*first, nn.AdaptiveAvgPool2d(2), nn.Tanh())
 
 
 @pytest.fixture

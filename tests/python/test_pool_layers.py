@@ -42,8 +42,9 @@ def assert_matches_pytorch(function, x, grad_layout=torch.Tensor.contiguous, nam
         ours = results_of(function, x, grad_layout)
     # Without gradients or indices, max_pool1d has a kernel of its own.
     is_left_to_pytorch = len(stock) == 3 and name.endswith(".max_pool1d")
+    is_mean = "adaptive_avg" in name and set(stock[0].shape[-int(name[-2]) :]) == {1}
     if stock[0].numel():
-        assert sum(calls["ran"].values()) == 3 - is_left_to_pytorch
+        assert sum(calls["ran"].values()) == (0 if is_mean else 3 - is_left_to_pytorch)
         assert calls["declined"] == {}
     for actual, like, expected in zip(ours, stock, exact, strict=True):
         assert (actual.shape, actual.dtype) == (like.shape, like.dtype)

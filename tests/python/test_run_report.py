@@ -51,7 +51,7 @@ def quick(monkeypatch):
         (nn.ConvTranspose2d(4, 1, 2, 2), IMAGES, (4096, 8192), 4 * (SIZE + 16 + 1 + 512)),
         (nn.BatchNorm2d(4), IMAGES, (5 * SIZE, 7 * SIZE), 4 * (2 * SIZE + 6 * 4)),
         (nn.MaxPool2d(2), IMAGES, (SIZE, SIZE // 4), 4 * SIZE + (4 + 8) * SIZE // 4),
-        (nn.AdaptiveAvgPool2d(1), IMAGES, (SIZE, SIZE), 4 * (SIZE + 8)),
+        (nn.AdaptiveAvgPool2d(2), IMAGES, (SIZE, SIZE), 4 * (SIZE + 32)),
     ],
     ids=lambda value: type(value).__name__ if isinstance(value, nn.Module) else "",
 )

@@ -28,7 +28,7 @@ class OverRows(nn.Module):
 
 LAYERS = {
     "max_pool": lambda: nn.MaxPool2d(3, 1, 1),
-    "adaptive_avg_pool": lambda: nn.AdaptiveAvgPool2d(1),
+    "adaptive_avg_pool": lambda: nn.AdaptiveAvgPool2d((3, 1)),
     "instance_norm": lambda: nn.InstanceNorm2d(4, affine=True),
     "convolution": lambda: nn.Conv2d(4, 4, 4, padding="same"),
     "lstm": lambda: OverRows(nn.LSTM(6, 6, 2, batch_first=True, dropout=0.3)),
@@ -114,7 +114,7 @@ def test_a_checkpoint_that_switches_and_watches_within_itself(x):
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_residual_added_in_place(name, x):
     layer = LAYERS[name]()
-    if name == "max_pool":  # PyTorch saves the input, so the result is what may be written to.
+    if name.endswith("pool"):  # PyTorch saves the input, so the result is what may be written to.
         layer = nn.Sequential(nn.ZeroPad2d(0), layer, nn.ReLU(inplace=True))
 
     def work(on):
@@ -141,17 +141,6 @@ def test_second_derivatives(name, x):
             return first, *torch.autograd.grad(first.sin().sum(), [leaf, grad], allow_unused=True)
 
     assert name in assert_as_on_stock(work)
-
-
-def test_global_pooling_of_a_transposed_gradient(x):
-    def work(layout, on):
-        leaf = layout(x).requires_grad_()
-        with on():
-            y = nn.AdaptiveAvgPool2d(1)(leaf).flatten(1)
-            return torch.autograd.grad(y, leaf, torch.randn(4, 2).T)
-
-    for layout in (torch.clone, channels_last):
-        assert "adaptive_avg_pool" in assert_as_on_stock(functools.partial(work, layout))
 
 
 def results_with_one_odd_tensor(layer, arguments, trained, odd, oddity):
@@ -196,12 +185,12 @@ def count_odd_tensors_that_stock_accepts(layer, arguments, trainable, oddity):
 
 
 @pytest.mark.parametrize("oddity", ["overwritten", "inference"])
-@pytest.mark.parametrize("name", ["instance_norm", "convolution", "adaptive_avg_pool"])
+@pytest.mark.parametrize("name", ["instance_norm", "convolution"])
 def test_tensors_that_pytorch_does_not_save(name, oddity, x):
     trainable = ["x"], ["weight"], ["bias"], ["x", "weight", "bias"]
     layer, arguments = LAYERS[name](), {"x": channels_last(x)}
     accepted = count_odd_tensors_that_stock_accepts(layer, arguments, trainable, oddity)
-    assert accepted or (name, oddity) == ("adaptive_avg_pool", "inference")
+    assert accepted
 
 
 RECURRENT = {

@@ -1,5 +1,8 @@
 """enable, disable, enabled and stats."""
 
+import gc
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +11,19 @@ from torch.utils.checkpoint import checkpoint
 
 import cliffless.torch
 from cliffless.torch._conv import operators as conv_operators
+from cliffless.torch._core import registry
 from support import BACKWARD, FORWARD, counting, on_our_kernels, python
+
+
+@pytest.fixture(autouse=True)
+def without_what_other_tests_left(monkeypatch):
+    """Their idle threads and dead checkpoints would keep our kernels registered."""
+    frames = sys._current_frames
+    idle = frames().keys() - {threading.get_ident()}
+    monkeypatch.setattr(sys, "_current_frames", lambda: frames().keys() - idle)
+    if registry.checkpoint.awaited():
+        gc.collect()
+    cliffless.torch.disable()
 
 
 def runs_on_cliffless():

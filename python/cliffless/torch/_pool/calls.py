@@ -1,7 +1,6 @@
 """Plans PyTorch's pooling, forward and backward, and runs it on its tensors."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,45 +23,39 @@ def stock_names(operator: str, rank: int) -> tuple[str, str]:
 
 class _PoolCall(Call):
     def __init__(self, layer: Layer, pool_pass: PoolPass, strides: Any) -> None:
-        self.pooled = layer
+        self._layer = layer
         batched = PoolStrides(*map(layer.batched, strides))
         self._plan = PoolPlan(layer.problem, pool_pass, batched, EXECUTOR)
         self._pass = pool_pass
 
     def layer(self) -> str:
-        return str(self.pooled)
+        return str(self._layer)
 
     def plans(self) -> tuple[str, ...]:
         return (self._plan.describe(),)
 
     def flops(self) -> int:
-        return int(self.pooled.problem.flops(self._pass))
+        return int(self._layer.problem.flops(self._pass))
 
 
 class Forward(_PoolCall):
     direction = "forward"
 
-    def __init__(self, layer: Layer, x: Tensor, has_indices: bool) -> None:
+    def __init__(self, layer: Layer, x: Tensor) -> None:
         self.operator = layer.pooling.operator
-        self.results = ("output", "indices") if has_indices else ("output",)
-        self._has_indices = has_indices
-        shape, strides = layer.output_shape, layer.output_strides()
-        super().__init__(layer, PoolPass.forward, (x.stride(), strides, strides * has_indices))
+        is_max, shape, strides = layer.pooling.is_max, layer.output_shape, layer.output_strides()
+        self.results = ("output", "indices") if is_max else ("output",)
+        super().__init__(layer, PoolPass.forward, (x.stride(), strides, strides if is_max else ()))
         fresh: list[Fresh] = [(shape, strides, torch.float32), (shape, strides, torch.int64)]
-        self.set_launch(
-            fresh[: len(self.results)], (self._plan, (0, 1, 2 if has_indices else None))
-        )
+        self.set_launch(fresh[: len(self.results)], (self._plan, (0, 1, 2 if is_max else None)))
 
     def run_stock(self, operands: tuple[Tensor]) -> Any:
         results: Any = self.prepare_stock(operands)()
-        if self._has_indices:  # As real numbers, whose distance can be measured.
-            return results[0], results[1].double()
-        return results[0] if isinstance(results, tuple) else results
+        # Indices become real numbers, whose distance can be measured.
+        return (results[0], results[1].double()) if self._layer.pooling.is_max else results
 
     def prepare_stock(self, operands: tuple[Tensor]) -> Callable[[], object]:
-        x, pooling = operands[0].detach(), self.pooled.pooling
-        if self.pooled.is_mean:
-            return functools.partial(x.mean, tuple(range(-pooling.rank, 0)), keepdim=True)
+        x, pooling = operands[0].detach(), self._layer.pooling
         name, _ = stock_names(pooling.operator, pooling.rank)
         return functools.partial(stock_kernel(name), x, *pooling.stock_arguments())
 
@@ -88,9 +81,7 @@ class Backward(_PoolCall):
 
     def prepare_stock(self, operands: tuple[Tensor, Tensor | None]) -> Callable[[], object]:
         grad, indices = operands
-        pooling = self.pooled.pooling
-        if self.pooled.is_mean:
-            return functools.partial(mean_backward, self.pooled, grad)
+        pooling = self._layer.pooling
         arguments = [grad, grad.new_empty_strided(self._shape, self._strides)]
         if not pooling.is_adaptive:
             arguments += pooling.stock_arguments()
@@ -98,11 +89,3 @@ class Backward(_PoolCall):
             arguments.append(indices)
         _, name = stock_names(pooling.operator, pooling.rank)
         return functools.partial(stock_kernel(name), *arguments)
-
-
-def mean_backward(layer: Layer, grad: Tensor) -> Tensor:
-    """The gradient of global average pooling, by PyTorch's own operators."""
-    shape = layer.input_shape
-    if layer.is_channels_last:
-        grad = grad.contiguous()
-    return grad.expand(shape) / math.prod(shape[-layer.pooling.rank :])

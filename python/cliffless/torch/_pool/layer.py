@@ -54,13 +54,11 @@ class Layer:
             self.output_shape: Shape = self.problem.output_shape[0 if self._is_batched else 1 :]
         except (ValueError, TypeError) as error:  # A TypeError is an integer beyond 64 bits.
             raise degenerate(str(error)) from None
-        # PyTorch takes a mean in this case, whose gradient is contiguous.
-        self.is_mean = pooling.operator == "adaptive_avg_pool" and set(pooling.size) == {1}
         is_permuted = looks_channels_last(x)
         if is_permuted and not self._is_batched and pooling.operator == "max_pool":
             raise degenerate()  # PyTorch rejects such a volume.
         self.is_channels_last = is_permuted and self._is_batched
-        self._keeps_layout = pooling.rank == 2 or pooling.operator == "max_pool" or self.is_mean
+        self._keeps_layout = pooling.rank == 2 or pooling.operator == "max_pool"
 
     def __str__(self) -> str:
         return f"{self.problem}{', channels-last' if self.is_channels_last else ''}"
@@ -69,8 +67,7 @@ class Layer:
         return dense_strides(self.output_shape, self.is_channels_last and self._keeps_layout)
 
     def grad_input_strides(self) -> Shape:
-        keeps_layout = self._keeps_layout and not self.is_mean
-        return dense_strides(self.input_shape, self.is_channels_last and keeps_layout)
+        return dense_strides(self.input_shape, self.is_channels_last and self._keeps_layout)
 
     def batched(self, strides: Shape) -> Shape:
         return strides if self._is_batched or not strides else (0, *strides)

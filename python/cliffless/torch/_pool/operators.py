@@ -1,6 +1,7 @@
 """PyTorch's pooling operators. The 1D ones come down to the 2D ones.
 
-The exception is max_pool1d without gradients or indices, where PyTorch's own kernel is the faster.
+Two calls never reach them, and PyTorch is as fast there: max_pool1d without gradients or indices,
+and global average pooling, which is a mean.
 """
 
 from collections.abc import Iterator
@@ -9,11 +10,9 @@ from typing import Any
 
 from torch import Tensor
 
-from cliffless.torch._core.calls import cached, execute
-from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph, require_float32
-from cliffless.torch._core.overrides import Composite, Override, Planned, Primitive
+from cliffless.torch._core.dispatch import require_float32
+from cliffless.torch._core.overrides import Planned, Primitive
 from cliffless.torch._pool.calls import Backward, Forward, stock_names
-from cliffless.torch._pool.global_average import adaptive_avg_pool
 from cliffless.torch._pool.layer import Layer, Pooling
 
 _Sizes = list[int]
@@ -43,26 +42,9 @@ def _average_pooling(
     return Pooling("avg_pool", rank, *window, count_include_pad, divisor_override)
 
 
-def _max_pool(rank: int, x: Tensor, *arguments: Any) -> Any:
-    """PyTorch writes indices even where no gradient will need them."""
-    # Plainness comes first: under torch.compile the sizes may be symbols.
-    if needs_graph(x) or not are_plain(x):
-        return NotImplemented
-    call = _plan_without_indices(rank, x, *arguments)
-    return NotImplemented if call is None else execute(call, (x,))
-
-
-@cached
-def _plan_without_indices(rank: int, x: Tensor, *arguments: Any) -> Forward | None:
-    try:
-        return Forward(Layer(_max_pooling(rank, *arguments), x), x, False)
-    except Declined:
-        return None
-
-
 def _forward(x: Tensor, pooling: Pooling) -> Planned:
     require_float32(x)
-    return Planned(Forward(Layer(pooling, x), x, pooling.is_max), (0,))
+    return Planned(Forward(Layer(pooling, x), x), (0,))
 
 
 def _backward(pooling: Pooling, grad: Tensor, x: Tensor, *rest: Any) -> Planned:
@@ -96,7 +78,7 @@ def _adaptive_backward(operator: str, rank: int, grad: Tensor, *rest: Any) -> Pl
     return _backward(Pooling(operator, rank, (*grad.shape[-rank:],)), grad, *rest)
 
 
-def _overrides() -> Iterator[Override]:
+def _overrides() -> Iterator[Primitive]:
     passes: dict[str, tuple[Any, Any]] = {
         "max_pool": (_max, _max_backward),
         "avg_pool": (_average, _average_backward),
@@ -108,11 +90,6 @@ def _overrides() -> Iterator[Override]:
             forward_name, backward_name = stock_names(name, rank)
             yield Primitive(forward_name, name, partial(forward, rank))
             yield Primitive(backward_name, f"{name}_backward", partial(backward, rank))
-
-    for rank in (2, 3):
-        yield Composite(f"max_pool{rank}d", "max_pool", partial(_max_pool, rank))
-        run = partial(adaptive_avg_pool, rank)
-        yield Composite(f"adaptive_avg_pool{rank}d", "adaptive_avg_pool", run)
 
 
 OVERRIDES = tuple(_overrides())
