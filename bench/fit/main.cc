@@ -6,10 +6,13 @@
 #include <regex>
 #include <sstream>
 #include <stdexcept>
+#include <utility>
 
 #include "fit/layers.h"
 #include "fit/solve.h"
 #include "support/candidates.h"
+#include "support/layer.h"
+#include "support/timing.h"
 
 namespace cliffless::bench {
 namespace {
@@ -39,8 +42,33 @@ std::filesystem::path write_rates(const cost::Rates& rates) {
 #define CLIFFLESS_WRITE(name) file << "     ." #name " = " << rates.name << ",\n";
   CLIFFLESS_FOR_EACH_RATE(CLIFFLESS_WRITE)
 #undef CLIFFLESS_WRITE
-  if (!(file << " }},\n" << std::flush)) throw std::runtime_error("cannot write " + path.string());
+  file << "     .fetches_ahead = " << rates.fetches_ahead << ",\n }},\n" << std::flush;
+  if (!file) throw std::runtime_error("cannot write " + path.string());
   return path;
+}
+
+// Races the rows that outgrow the last cache with and without it.
+bool fetching_ahead_pays(const std::vector<Row>& rows, cost::Rates rates) {
+  constexpr double kClearGain = 1.02;
+  std::array<cost::Rates, 2> settings{rates, rates};
+  settings[0].fetches_ahead = false;
+  settings[1].fetches_ahead = true;
+  std::vector<double> gains;
+  for (const Row& row : rows) {
+    const auto floats =
+        elements_of(row.problem.input_shape()) + elements_of(row.problem.output_shape());
+    if (std::cmp_less(floats * sizeof(float), Machine::current().l3_bytes)) continue;
+    std::vector<ConvPlan> plans;
+    plans.reserve(settings.size());
+    for (const cost::Rates& each : settings) {
+      plans.push_back(ConvPlanner::candidates(row.problem, row.pass, row.strides(), {},
+                                              {.rates = &each}, 1)[0]);
+    }
+    const std::vector<double> seconds = time_candidates(row, plans, 2);
+    gains.push_back(seconds[0] / seconds[1]);
+  }
+  if (!gains.empty()) std::printf("fetching ahead gains %.2f×\n", geomean(gains));
+  return !gains.empty() && geomean(gains) > kClearGain;
 }
 
 void report(const char* title, const std::vector<Sample>& samples, const cost::Rates& rates) {
@@ -51,6 +79,7 @@ void report(const char* title, const std::vector<Sample>& samples, const cost::R
 
 void run(const Options& options) {
   cost::Rates rates = cost::rates_of(Machine::current());
+  rates.fetches_ahead = fetching_ahead_pays(options.rows, rates);
   ConvOptions one_thread;
   one_thread.machine.threads = 1;
   std::vector<Row> rows = options.rows;

@@ -1,10 +1,12 @@
 """Races the smallest call of each family against stock PyTorch: all that it costs is the call.
 
-`infer` is under no_grad, and `train` takes the gradients too.
+`infer` is under no_grad, and `train` takes the gradients too. Each ratio is the median over
+neighbouring turns, since one lucky turn would decide a race of best times.
 """
 
 import re
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from torch import Tensor, nn
 
 from race.table import Row, Table
 
-TURN_SECONDS = 0.01
+TURN_SECONDS = 0.004
 IMAGE, SEQUENCE = (2, 4, 4, 4), (1, 1, 4)
 LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "conv": (lambda: nn.Conv2d(4, 4, 3), IMAGE),
@@ -45,7 +47,7 @@ def make_work(layer: nn.Module, x: Tensor, trains: bool) -> Callable[[], object]
 
 
 def main() -> None:
-    options = make_parser(__doc__, only="labels such as 'max_pool train'", rounds=10).parse_args()
+    options = make_parser(__doc__, only="labels such as 'max_pool train'", rounds=30).parse_args()
     start_racing()
     table = Table(unit="µs")
     for name, (build, shape) in LAYERS.items():
@@ -57,8 +59,9 @@ def main() -> None:
                 x = torch.randn(shape, requires_grad=trains)
                 work = make_work(build().train(trains), x, trains)
                 entries = [Entry(work, ours=False), Entry(work, ours=True)]
-                stock, ours = race(entries, options.rounds, TURN_SECONDS)
-            table.add(label, Row(stock, ours, {"stock": stock / ours}))
+                turns = [race(entries, 2, TURN_SECONDS) for _ in range(options.rounds)]
+            stock, ours = map(median, zip(*turns, strict=True))
+            table.add(label, Row(stock, ours, {"stock": median(a / b for a, b in turns)}))
     print(table.summary("small_calls"))
 
 

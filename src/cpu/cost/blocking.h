@@ -104,6 +104,8 @@ inline constexpr Index kFewestPixels = 128;
 }  // namespace bands
 
 namespace winograd {
+// Of a direct sum's products. With more, the transforms eat up what is saved.
+inline constexpr double kMostProductShare = 0.75;
 // Output channels whose products are kept until they are transformed back.
 inline constexpr Index kPassChannels = 64;
 // Input channels whose weights are transformed at a time, which keeps them within L2.

@@ -34,6 +34,7 @@
   RATE(memory)                                                                                     \
   RATE(memory_strided) /* The share that is added where pixels are read a line at a time, */       \
   RATE(memory_far)     /* and where the hardware sees no stream at all. */                         \
+  RATE(staged_piece)   /* Waiting for each separate piece that a staged tile is read from. */      \
   RATE(exposed_memory) /* As exposed_load, of memory and arithmetic. */                            \
   /* Packing and staging */                                                                        \
   RATE(copy_vector)                                                                                \
@@ -56,6 +57,8 @@ struct Rates {
 #define CLIFFLESS_DECLARE(name) double name;
   CLIFFLESS_FOR_EACH_RATE(CLIFFLESS_DECLARE)
 #undef CLIFFLESS_DECLARE
+  // Whether to fetch the next tile in software. On Intel's servers that costs up to half again.
+  bool fetches_ahead = false;
 };
 
 // Told by the instruction set and the caches, so that results depend on nothing else.
@@ -73,6 +76,7 @@ struct Microarchitecture {
 const Rates& rates_of(const Machine& machine);
 
 // The geometric mean of all that are known, so that it leans on no one processor's strengths.
+// It leaves fetching to the hardware.
 const Rates& default_rates();
 
 }  // namespace cliffless::cost

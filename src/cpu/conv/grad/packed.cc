@@ -159,7 +159,7 @@ class PackedGrad final : public WeightGrad<PackedGrad> {
       std::array<kernels::Prefetcher::Axis, kPixelDims + 1> axes;
       for (int axis = 0; axis < kPixelDims; ++axis) axes[axis] = {tile[axis].size(), layout[axis]};
       axes[kPixelDims] = {tile[dim].size(), layout[dim]};
-      prefetcher.add(start_of(dim, tile), axes);
+      if (rates().fetches_ahead) prefetcher.add(start_of(dim, tile), axes);
     };
     for (Index index = 0; index < count; ++index) {
       const Box panels = panels_of(box, index);

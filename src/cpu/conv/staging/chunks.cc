@@ -18,7 +18,8 @@ bool Chunks::fetching_pays(const Job& job, bool stages_input) {
   const double floats = job.working_floats();
   const double terms =
       job.problem.out_floats() * real(job.problem.in_channels) * job.problem.phase_taps();
-  return job.outgrows_l3(floats) && (!stages_input || terms <= kMostTermsPerFloat * floats);
+  return job.model.rates().fetches_ahead && job.outgrows_l3(floats) &&
+         (!stages_input || terms <= kMostTermsPerFloat * floats);
 }
 
 kernels::Prefetcher* Chunks::start_fetching(const Operands& operands, Task task, const Box& box) {

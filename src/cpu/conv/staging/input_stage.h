@@ -59,7 +59,10 @@ class InputStage {
   double copy_cycles() const;
   // Of that many tiles.
   cost::Traffic traffic(const Extents& size, double tiles) const {
-    return {job_.memory_cycles(tiles * traffic_for(size)), tiles * copy_cycles()};
+    const double memory = job_.memory_cycles(tiles * traffic_for(size));
+    const double pieces = (traffic_for(size) - floats_for(size)) / blocking::tiles::kPieceFloats;
+    const double waits = is_copied() && memory > 0 ? pieces * job_.model.rates().staged_piece : 0;
+    return {memory, tiles * (copy_cycles() + waits)};
   }
 
   // From one grid position, group or channel to the next.

@@ -12,23 +12,6 @@ inline StageOptions winograd_staging(const Correlation& problem) {
           .may_unfold = false};
 }
 
-// Calls add(kernels) for each transform that applies to the job.
-template <class Add>
-void for_each_winograd(const Job& job, const Add& add) {
-  const Correlation& problem = job.problem;
-  if (problem.in_channels < job.lanes() || problem.out_channels < job.lanes()) return;
-  constexpr Index kMostHaloSlices = 4096;  // More would not fit a worker's buffers.
-  if (problem.axes[kDepth].halo() > kMostHaloSlices) return;
-  for (const Axis& axis : problem.axes) {
-    if (axis.stride != 1 || axis.up != 1) return;
-  }
-  for (const kernels::WinogradKernels& kernels : job.table().winograd) {
-    if (problem.axes[kHeight].taps == kernels.taps && problem.axes[kWidth].taps == kernels.taps) {
-      add(kernels);
-    }
-  }
-}
-
 // Channels in pieces of `width`. A transform needs a whole vector, so a smaller remainder joins the
 // last piece.
 struct ChannelPieces {
@@ -114,5 +97,28 @@ struct PointBuffer {
 
 // A whole square at the start of an image.
 inline constexpr kernels::WinogradTile kWholeTile{0, 0xff, 0xff};
+
+// Calls add(kernels) for each transform that applies to the job.
+template <class Add>
+void for_each_winograd(const Job& job, const Add& add) {
+  const Correlation& problem = job.problem;
+  if (problem.in_channels < job.lanes() || problem.out_channels < job.lanes()) return;
+  constexpr Index kMostHaloSlices = 4096;  // More would not fit a worker's buffers.
+  if (problem.axes[kDepth].halo() > kMostHaloSlices) return;
+  for (const Axis& axis : problem.axes) {
+    if (axis.stride != 1 || axis.up != 1) return;
+  }
+  for (const kernels::WinogradKernels& kernels : job.table().winograd) {
+    if (problem.axes[kHeight].taps != kernels.taps || problem.axes[kWidth].taps != kernels.taps) {
+      continue;
+    }
+    // Small or dilated planes leave tiles half empty, while a direct sum skips their padding.
+    const WinogradTiles tiles(problem, kernels);
+    const double products = real(tiles.output_tiles(problem.extents())) * real(tiles.points());
+    const double direct =
+        real(pixels_of(problem.extents())) * kernels.taps * kernels.taps * problem.useful_share();
+    if (products <= blocking::winograd::kMostProductShare * direct) add(kernels);
+  }
+}
 
 }  // namespace cliffless::conv

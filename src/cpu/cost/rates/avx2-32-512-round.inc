@@ -23,6 +23,7 @@
      .memory = 0.697,
      .memory_strided = 0.316,
      .memory_far = 1.54,
+     .staged_piece = 15,
      .exposed_memory = 0.691,
      .copy_vector = 3.82,
      .copy_transposed = 4.92,
@@ -35,4 +36,5 @@
      .task = 600,
      .fork = 6000,
      .added_worker = 0.659,
+     .fetches_ahead = true,
  }},
