@@ -5,7 +5,8 @@ add_library(bench_support STATIC
   support/peak.cc
   support/thread_race.cc
   support/timing.cc
-  ${PROJECT_SOURCE_DIR}/tests/cpp/support/shapes.cc)
+  ${PROJECT_SOURCE_DIR}/tests/cpp/support/shapes.cc
+  ${PROJECT_SOURCE_DIR}/tests/cpp/support/simulation.cc)
 target_include_directories(bench_support
   PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests/cpp)
 target_compile_definitions(bench_support
@@ -20,7 +21,7 @@ function(add_benchmark name)
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name})
 endfunction()
 
-foreach(name first_call masked_inputs regret resident_memory shared_core subnormals two_threads
+foreach(name first_call masked_inputs regret resident_memory scaling shared_core subnormals
              workspace)
   add_benchmark(${name})
 endforeach()

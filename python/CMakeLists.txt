@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS binding/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
-target_include_directories(_native PRIVATE binding)
+target_include_directories(_native PRIVATE binding ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_native PRIVATE cliffless::cliffless cliffless_trace ${CMAKE_DL_LIBS})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/binding/exports.map)
 target_link_options(_native PRIVATE LINKER:--version-script=${exports})

@@ -11,6 +11,7 @@
 #include "conv.h"
 #include "gil.h"
 #include "norm.h"
+#include "operations.h"
 #include "pool.h"
 #include "rnn.h"
 #include "torch/module.h"
@@ -36,6 +37,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
       });
   cliffless::binding::bind_conv(module);
   cliffless::binding::bind_norm(module);
+  cliffless::binding::bind_operations(module);
   cliffless::binding::bind_pool(module);
   cliffless::binding::bind_rnn(module);
   cliffless::binding::bind_torch(module);

@@ -2,11 +2,17 @@
 
 #include <memory>
 
+#include "cliffless/machine.h"
+
 namespace cliffless::binding {
 namespace {
 
-// A call that needs more than this runs long enough to pay for its own page faults.
-constexpr std::size_t kMaxKeptBytes = std::size_t{128} << 20;
+// Room for each thread's tiles, and for what they share. A call that needs more runs long enough
+// to pay for its own page faults.
+std::size_t most_kept_bytes() {
+  static const auto threads = static_cast<std::size_t>(Machine::current().threads);
+  return (128 + 32 * threads) << 20;
+}
 
 struct Buffer {
   std::unique_ptr<std::byte[]> data;
@@ -26,7 +32,7 @@ Workspace::Workspace(std::size_t bytes) {
 }
 
 Workspace::~Workspace() {
-  if (buffer.size > kMaxKeptBytes) buffer = {};
+  if (buffer.size > most_kept_bytes()) buffer = {};
 }
 
 }  // namespace cliffless::binding

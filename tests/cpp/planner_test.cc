@@ -8,6 +8,7 @@
 
 #include "cpu/conv/candidates.h"
 #include "support/check.h"
+#include "support/simulation.h"
 
 namespace cliffless::testing {
 namespace {
@@ -170,6 +171,21 @@ TEST(Planner, SplitsLayersAmongSixtyFourCores) {
     EXPECT_GE(turns / std::ceil(turns), kLeastUse)
         << question.line(plan) << " | " << ConvPlanner::tasks(plan) << " tasks";
   });
+}
+
+TEST(Planner, KeepsManyWorkersBusyInSimulation) {
+  int simulated = 0;
+  for_each_question(speed_shapes(), [&](Question question) {
+    for (const int threads : {4, 16, 64}) {
+      question.options.machine.threads = threads;
+      const Simulation run(question.shape.problem, question.pass, question.strides(),
+                           question.options.machine);
+      if (!run.is_busy()) continue;
+      ++simulated;
+      EXPECT_GE(run.efficiency(), 0.75) << question.line(run.plan);
+    }
+  });
+  EXPECT_GT(simulated, 1000);
 }
 
 TEST(Planner, KeepsToDirectPlansWhenAsked) {

@@ -14,7 +14,16 @@ import cliffless.torch
 
 PYTHON_TIMEOUT = 120  # Turns a hang into a failure.
 FORWARD, BACKWARD = "convolution", "convolution_backward"
-FAMILIES = "convolution", "recurrent", "norm", "pooling", "dropout"
+FAMILIES = (
+    "convolution",
+    "recurrent",
+    "norm",
+    "pooling",
+    "upsampling",
+    "padding",
+    "activation",
+    "dropout",
+)
 
 
 class Watching(TorchDispatchMode):

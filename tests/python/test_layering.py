@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "cliffless"
-OPERATIONS = "conv", "dropout", "norm", "pool", "rnn"
+OPERATIONS = "conv", "dropout", "map", "norm", "pad", "pool", "resample", "rnn"
 CPU_BASICS = "cpu/runtime", "cpu/kernels", "cpu/cost"
 
 # What each folder may include besides itself. `cliffless` is the public headers.
@@ -17,11 +17,12 @@ INCLUDES = {
     "src/base": {"cliffless"},
     "src/problem": {"cliffless", "base"},
     "src/cpu/runtime": {"cliffless", "base"},
-    "src/cpu/kernels": {"cliffless", "base", "hwy"},
+    "src/cpu/kernels": {"cliffless", "base", "problem", "hwy"},
     "src/cpu/cost": {"cliffless", "base", "cpu/runtime", "cpu/kernels"},
     **{f"src/cpu/{name}": {"cliffless", "base", "problem", *CPU_BASICS} for name in OPERATIONS},
     "src/trace": {"rapidjson"},
-    "python/binding": {"cliffless", "trace", "nanobind", "torch"},
+    "python/binding": {"cliffless", "base", "trace", "nanobind", "torch"}
+    | {f"cpu/{name}" for name in OPERATIONS},
 }
 TUNED_SIZES = "cpu/cost/blocking.h"  # Constants alone, which the kernels may read too.
 SYSTEM_FOLDERS = {"linux", "sys"}

@@ -50,6 +50,7 @@ ArgumentType ArgumentType::parse(std::string_view spelling) {
   if (rest == "int") return {Item::kInteger, is_list, is_optional};
   if (rest == "float") return {Item::kReal, is_list, is_optional};
   if (rest == "bool") return {Item::kBool, is_list, is_optional};
+  if (rest == "str" && !is_list) return {Item::kText, false, is_optional};
   if (rest == "Tensor" && !is_list) return {Item::kTensor, false, is_optional};
   throw std::invalid_argument("a boxed kernel cannot take a " + std::string(spelling));
 }
@@ -80,7 +81,20 @@ BoxedArguments::~BoxedArguments() {
     if (!values_[index]) continue;
     if (types_[index].is_list) api_.delete_list(pointer_in(*values_[index]));
     if (types_[index].item == Item::kTensor) api_.delete_tensor(pointer_in(*values_[index]));
+    if (types_[index].item == Item::kText) api_.delete_text(pointer_in(*values_[index]));
   }
+}
+
+const char* BoxedArguments::text(std::size_t index) const {
+  const char* characters = nullptr;
+  StableApi::check(api_.text(pointer_in(*values_[index]), &characters));
+  return characters;
+}
+
+void* BoxedArguments::release_tensor(std::size_t index) {
+  void* const handle = tensor(index);
+  values_[index].reset();
+  return handle;
 }
 
 template <class Visit>
@@ -106,6 +120,10 @@ void BoxedArguments::describe(CallKey& key, std::optional<std::size_t> left_out)
       key.add(Tag::kList);
     } else if (type.item == Item::kTensor) {
       describe_tensor(api_, tensor(index), key);
+    } else if (type.item == Item::kText) {
+      const std::string_view characters = text(index);
+      key.add(Tag::kText, characters.size());
+      key.add_items(std::span(characters));
     } else {
       key.add(Tag::kInteger, cleaned(type.item, *values_[index]));
     }
@@ -134,8 +152,10 @@ nb::tuple BoxedArguments::to_python(nb::handle wrap) {
       for_each_item(index, [&](Value item) { items.append(number(type.item, item)); });
       arguments.append(items);
     } else if (type.item == Item::kTensor) {
-      const nb::capsule handle(pointer_in(*std::exchange(values_[index], {})));
+      const nb::capsule handle(release_tensor(index));
       arguments.append(wrap(nb::make_tuple(handle))[0]);
+    } else if (type.item == Item::kText) {
+      arguments.append(text(index));
     } else {
       arguments.append(number(type.item, cleaned(type.item, *values_[index])));
     }

@@ -16,7 +16,7 @@ namespace cliffless::binding {
 
 // The type of one argument of an operator.
 struct ArgumentType {
-  enum class Item : std::uint8_t { kTensor, kInteger, kReal, kBool };
+  enum class Item : std::uint8_t { kTensor, kInteger, kReal, kBool, kText };
 
   // From a schema's spelling, such as "Optional[List[int]]". Throws for one that we cannot read.
   static ArgumentType parse(std::string_view spelling);
@@ -41,11 +41,13 @@ class BoxedArguments {
 
   void* tensor(std::size_t index) const;  // Null if absent.
   double real(std::size_t index) const;
+  void* release_tensor(std::size_t index);  // The caller must then free it.
 
   // Gives the tensors away to `wrap`, which is as in BoxedRoute.
   nanobind::tuple to_python(nanobind::handle wrap);
 
  private:
+  const char* text(std::size_t index) const;
   template <class Visit>
   void for_each_item(std::size_t index, const Visit& visit) const;
 

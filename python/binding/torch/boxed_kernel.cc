@@ -13,7 +13,7 @@ namespace {
 namespace nb = nanobind;
 using Value = StableApi::Value;
 
-constexpr std::size_t kMostKernels = 64;
+constexpr std::size_t kMostKernels = 96;
 constexpr std::size_t kMostResults = 4;
 
 std::array<const BoxedKernel*, kMostKernels> kernels;
@@ -97,10 +97,9 @@ void BoxedKernel::call(Value* stack, std::size_t results) const {
   }
 }
 
-bool BoxedKernel::take(const Shortcut& shortcut, const BoxedArguments& arguments,
-                       Value* stack) const {
+bool BoxedKernel::take(const Shortcut& shortcut, BoxedArguments& arguments, Value* stack) const {
   const StableApi& api = route_->api();
-  std::array<Address, BoxedArguments::kMost + kMostResults> addresses;
+  std::array<Address, BoxedArguments::kMost + kMostResults> addresses{};
   std::size_t count = 0;
   const auto add_address = [&](void* tensor) {
     void* data = nullptr;
@@ -110,6 +109,14 @@ bool BoxedKernel::take(const Shortcut& shortcut, const BoxedArguments& arguments
   };
   for (const std::optional<std::size_t> place : shortcut.places) {
     if (!add_address(place ? arguments.tensor(*place) : nullptr)) return false;
+  }
+
+  if (shortcut.is_in_place) {
+    addresses.at(count) = addresses[0];
+    shortcut.launch->run({addresses.data(), count + 1}, 0);
+    ++shortcut.tally->count;
+    stack[0] = std::bit_cast<Value>(arguments.release_tensor(0));
+    return true;
   }
 
   const auto delete_tensor = [&](void* tensor) { api.delete_tensor(tensor); };

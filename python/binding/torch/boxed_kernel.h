@@ -42,8 +42,7 @@ class BoxedKernel {
   BoxedKernel() = default;
 
   // False, having done nothing, if PyTorch refuses some memory. Python can then say why.
-  bool take(const Shortcut& shortcut, const BoxedArguments& arguments,
-            StableApi::Value* stack) const;
+  bool take(const Shortcut& shortcut, BoxedArguments& arguments, StableApi::Value* stack) const;
 
   std::shared_ptr<const BoxedRoute> route_;
   std::string name_;

@@ -18,8 +18,8 @@ namespace nb = nanobind;
 using nb::literals::operator""_a;
 
 Shortcut make_shortcut(const BoxedRoute& route, const std::shared_ptr<const Launch>& launch,
-                       Slots places, std::shared_ptr<Tally> tally) {
-  Shortcut shortcut{launch, std::move(places), std::move(tally)};
+                       Slots places, std::shared_ptr<Tally> tally, bool is_in_place) {
+  Shortcut shortcut{launch, std::move(places), std::move(tally), is_in_place};
   for (const std::optional<Launch::Result>& result : launch->results()) {
     shortcut.dtypes.push_back(result ? route.api().dtype_code(result->dtype) : 0);
   }
@@ -55,7 +55,7 @@ void bind_boxed_kernels(nb::module_& module) {
   nb::class_<BoxedRoute>(module, "BoxedRoute")
       .def(nb::init<const std::string&, nb::callable, nb::callable, const std::string&>(),
            "library"_a, "wrap"_a, "unwrap"_a, "int_reader"_a)
-      .def("shortcut", &make_shortcut, "launch"_a, "places"_a, "tally"_a)
+      .def("shortcut", &make_shortcut, "launch"_a, "places"_a, "tally"_a, "is_in_place"_a)
       .def("kernel", &BoxedKernel::make, "name"_a, "types"_a, "cache"_a, "answer"_a,
            nb::rv_policy::reference);
 

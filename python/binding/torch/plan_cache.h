@@ -27,6 +27,7 @@ struct Shortcut {
   std::shared_ptr<const Launch> launch;
   Slots places;  // Of the launch's operands, among the operator's arguments.
   std::shared_ptr<Tally> tally;
+  bool is_in_place = false;          // The first argument takes the one result, and is returned.
   std::vector<std::int32_t> dtypes;  // Of the results, as PyTorch numbers them.
 };
 

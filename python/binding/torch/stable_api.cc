@@ -33,7 +33,8 @@ std::optional<StableApi> StableApi::find(const std::string& library) {
         find(api.new_undefined_tensor, "aoti_torch_new_uninitialized_tensor") &&
         find(api.delete_tensor, "aoti_torch_delete_tensor_object") &&
         find(api.list_size, "torch_list_size") && find(api.list_item, "torch_list_get_item") &&
-        find(api.delete_list, "torch_delete_list"))) {
+        find(api.delete_list, "torch_delete_list") && find(api.text, "torch_string_c_str") &&
+        find(api.delete_text, "torch_delete_string"))) {
     return std::nullopt;
   }
   api.cpu = cpu();

@@ -46,6 +46,8 @@ struct StableApi {
   Status (*list_size)(void* list, std::size_t* result);
   Status (*list_item)(void* list, std::size_t index, Value* result);
   Status (*delete_list)(void* list);
+  Status (*text)(void* string, const char** result);
+  Status (*delete_text)(void* string);
   Status (*delete_optional)(Value* box);
 
   // PyTorch's number for a type such as "float32".

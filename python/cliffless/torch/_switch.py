@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cliffless import _native
+from cliffless.torch import _activation, _padding, _upsampling
 from cliffless.torch._conv import calls as conv_calls
 from cliffless.torch._conv import operators as conv_operators
 from cliffless.torch._conv import same as conv_same
 from cliffless.torch._core import registry
+from cliffless.torch._norm import layer as layer_norm
 from cliffless.torch._norm import operators as norm_operators
 from cliffless.torch._pool import operators as pool_operators
 from cliffless.torch._rnn import operators as rnn_operators
@@ -18,8 +20,11 @@ from cliffless.torch._rnn import operators as rnn_operators
 _FAMILIES = {
     "convolution": (*conv_operators.OVERRIDES, *conv_same.OVERRIDES),
     "recurrent": rnn_operators.OVERRIDES,
-    "norm": norm_operators.OVERRIDES,
+    "norm": (*norm_operators.OVERRIDES, *layer_norm.OVERRIDES),
     "pooling": pool_operators.OVERRIDES,
+    "upsampling": _upsampling.OVERRIDES,
+    "padding": _padding.OVERRIDES,
+    "activation": _activation.OVERRIDES,
     "dropout": (),  # Always PyTorch's, whose masks a seed must give.
 }
 

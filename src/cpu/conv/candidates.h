@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cliffless/conv.h"
+#include "cpu/conv/task_graph.h"
 
 namespace cliffless {
 
@@ -34,6 +35,7 @@ struct ConvPlanner {
 
   // The pieces that threads share out.
   static Index tasks(const ConvPlan& plan);
+  static conv::TaskGraph task_graph(const ConvPlan& plan);
 };
 
 }  // namespace cliffless

@@ -32,6 +32,7 @@ struct Tile {
 };
 
 // What all schedules of a correlation share. `Derived` supplies a Scratch and
+//   packing(workers)                   the fork that its pack() makes, if any
 //   channels_of(box)                   the channels that a tile of tiling_ stands for
 //   compute(operands, tile, scratch)   which hands each output to its epilogue exactly once
 template <class Derived>
@@ -43,11 +44,18 @@ class Forward : public Schedule {
   Index tasks() const final { return tiling_.count_over(kOutputSet); }
   Index worker_bytes() const final { return bytes_of<typename Derived::Scratch>(self()); }
 
+  TaskGraph task_graph(int workers) const final {
+    const Fork packs = self().packing(workers);
+    Fork tiles{workers};
+    for (Index task = 0; task < tasks(); ++task) {
+      tiles.tasks.push_back(output_floats(size_of(box_of_task(task))));
+    }
+    return {packs, tiles.scale_to(estimate() - packs.cycles())};
+  }
+
   bool run(const Operands& operands, const Team& team, Arena arena) const final {
     for_each_task(self(), tasks(), team, arena, [&](Task task, auto& scratch) {
-      Box box = box_of(tiling_.total);
-      tiling_.place(task.index, kOutputSet, box);
-      box = self().channels_of(box);
+      const Box box = box_of_task(task.index);
       const Tile tile{task, box, operands.result + problem().out.offset(box),
                       operands.epilogue.from(problem().channel_of(box))};
       self().compute(operands, tile, scratch);
@@ -56,8 +64,15 @@ class Forward : public Schedule {
   }
 
   static Box channels_of(const Box& box) { return box; }
+  static Fork packing(int /*workers*/) { return {}; }
 
  private:
+  Box box_of_task(Index task) const {
+    Box box = box_of(tiling_.total);
+    tiling_.place(task, kOutputSet, box);
+    return self().channels_of(box);
+  }
+
   const Derived& self() const { return static_cast<const Derived&>(*this); }
 };
 

@@ -103,6 +103,10 @@ Index ConvPlanner::tasks(const ConvPlan& plan) {
   return plan.state_->chosen.schedule == nullptr ? 0 : plan.state_->chosen.schedule->tasks();
 }
 
+conv::TaskGraph ConvPlanner::task_graph(const ConvPlan& plan) {
+  return plan.state_->chosen.schedule->task_graph(plan.state_->workers);
+}
+
 double ConvPlanner::estimate(const ConvPlan& plan) {
   return plan.state_->chosen.schedule->estimate();
 }

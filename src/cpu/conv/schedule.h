@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/conv/task_graph.h"
 #include "cpu/conv/tiling.h"
 #include "cpu/cost/model.h"
 #include "cpu/runtime/arena.h"
@@ -34,6 +35,9 @@ struct Job {
   }
   // Of bringing in that many floats of the job's tensors.
   double memory_cycles(double floats) const { return model.memory(floats, working_floats()); }
+  int workers_for(int workers, double cycles) const {
+    return std::min(workers, model.useful_workers(cycles));
+  }
   Team team_for(const Team& team, double cycles) const {
     return team.at_most(model.useful_workers(cycles));
   }
@@ -72,6 +76,7 @@ class Schedule {
   // Cuts the work into tasks. Called once, before anything below.
   virtual void share(int workers) = 0;
   virtual Index tasks() const = 0;
+  virtual TaskGraph task_graph(int workers) const = 0;
   virtual std::string describe() const = 0;
 
   virtual Index packed_floats() const { return 0; }

@@ -61,6 +61,8 @@ inline constexpr double kRowPixels = 16;
 inline constexpr double kPixelFloats = 4;
 // With this few tiles of pixels, packing again for each beats a trip through the outer caches.
 inline constexpr Index kMostRepacks = 2;
+// Packers share out the input channels only when there is nothing else to cut.
+inline constexpr double kCutChannelsWaste = 4;
 // Sums this short are bound by their stores, which should then fill whole rows one after another.
 inline constexpr Index kStoreBoundTerms = 300;
 // Shorter ones still do better with wide strips, which write several lines of a pixel at once.
@@ -110,6 +112,8 @@ inline constexpr double kMostProductShare = 0.75;
 inline constexpr Index kPassChannels = 64;
 // Input channels whose weights are transformed at a time, which keeps them within L2.
 inline constexpr Index kWeightChunk = 128;
+// Many workers share out the weights in chunks as small as this.
+inline constexpr Index kLeastWeightChunk = 16;
 // Each block streams all transformed weights, which are several times the size of the given ones.
 // So a block may overflow L2 while it has no more tiles than this.
 inline constexpr Index kMostTiles = 72;
@@ -270,6 +274,44 @@ inline constexpr Index kMostLooks = 100;
 inline constexpr Index kShortestStream = 512;
 // Enough that a slow worker's share can be taken over.
 inline constexpr Index kTasksPerWorker = 4;
+// Running maxima of this many elements, and their positions, stay in L2.
+inline constexpr double kRunningElements = 32768;
+// Filling their buffers and emptying them costs as much as this many taps.
+inline constexpr double kRunningCopyTaps = 10;
 }  // namespace pool
+
+namespace layer_norm {
+// A tile stays in L1 between its sweeps. One that is transposed needs longer runs.
+inline constexpr Index kTileFloats = 4096;
+inline constexpr Index kStagedTileFloats = 16384;
+// The least rows, and data, that repay a split's sums.
+inline constexpr Index kSplitRows = 32;
+inline constexpr Index kSplitFloats = 16384;
+inline constexpr Index kFewestSplits = 16;
+inline constexpr Index kMostSplits = 128;
+}  // namespace layer_norm
+
+namespace map {
+// Repays starting a tile, and the values of a few steps still stay near.
+inline constexpr Index kTileFloats = 4096;
+// A transposed tile reads runs of this many floats.
+inline constexpr Index kTransposedRows = 64;
+}  // namespace map
+
+namespace pad {
+// A tile's borders are written while it is still in L2.
+inline constexpr Index kTileFloats = 16384;
+}  // namespace pad
+
+namespace resample {
+// Both buffers stay in L2. A tile may be larger rather than be mostly halo.
+inline constexpr Index kTileFloats = 16384;
+inline constexpr Index kLargestTileFloats = 65536;
+inline constexpr Index kLeastHalos = 3;
+// The table of this many columns stays in L2.
+inline constexpr Index kMostColumns = 1024;
+// Fewer channels would leave the lanes half empty.
+inline constexpr Index kFewestLaneChannels = 6;
+}  // namespace resample
 
 }  // namespace cliffless::blocking

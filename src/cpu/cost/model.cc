@@ -175,13 +175,16 @@ double Model::with_traffic(double compute_cycles, std::initializer_list<Traffic>
   return overlapped(compute_cycles, in_place) + staged;
 }
 
+double Model::fork() const { return rates().fork * std::log2(std::max(machine_.threads, 2)); }
+
 int Model::useful_workers(double cycles) const {
+  if (cycles < 2 * fork()) return 1;
   return static_cast<int>(std::clamp<double>(cycles / worth_a_worker(), 1, machine_.threads));
 }
 
 double Model::seconds(double cycles, Index workers) const {
   const double speedup = 1 + rates().added_worker * real(workers - 1);
-  return (cycles / speedup + (workers > 1 ? rates().fork : 0)) / (rates().gigahertz * 1e9);
+  return (cycles / speedup + (workers > 1 ? fork() : 0)) / (rates().gigahertz * 1e9);
 }
 
 }  // namespace cliffless::cost

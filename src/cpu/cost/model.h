@@ -79,6 +79,8 @@ class Model {
   // Besides a fork, a worker costs about as much again in moving its share of the data between
   // cores.
   double worth_a_worker() const { return 2 * rates_->fork; }
+  // A framework's fork wakes its whole team, however few are needed, and they meet again in a tree.
+  double fork() const;
   // How many of the machine's threads are worth waking for work that takes one core `cycles`.
   int useful_workers(double cycles) const;
   double seconds(double cycles, Index workers = 1) const;

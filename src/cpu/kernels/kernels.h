@@ -19,8 +19,11 @@ namespace cliffless::kernels {
 
 struct BandKernels;
 struct DropoutKernels;
+struct LayerNormKernels;
+struct MapRows;
 struct NormKernels;
 struct PoolKernels;
+struct ResampleKernels;
 
 // Where one run of a sum's terms starts in each operand.
 struct Run {
@@ -172,12 +175,15 @@ struct Table {
   bool (*sum_rows)(const SumRows&) = nullptr;  // False if a sum is not finite.
   float (*sum)(const float* values, Index count) = nullptr;
   void (*move_rows)(const MoveRows&) = nullptr;
+  void (*map)(const MapRows&) = nullptr;
   std::array<WinogradKernels, 4> winograd;
   RecurrentKernels recurrent;
   const BandKernels* band = nullptr;
   const DropoutKernels* dropout = nullptr;
   const NormKernels* norm = nullptr;
+  const LayerNormKernels* layer_norm = nullptr;
   const PoolKernels* pool = nullptr;
+  const ResampleKernels* resample = nullptr;
 };
 
 // Safe to call for any instruction set; its kernels only for one that is_supported().

@@ -115,6 +115,18 @@ struct PoolScatter {
   bool stream = false;
 };
 
+// Makes element i, in place, the winner of the elements i + offsets[w], which rise from 0. Whole
+// vectors are read and written, beyond `count`.
+struct RunningMax {
+  static constexpr int kMostWindows = 4;
+
+  float* values = nullptr;
+  std::int32_t* positions = nullptr;  // May be null.
+  Index count = 0;
+  int windows = 0;
+  std::array<Index, kMostWindows> offsets{};
+};
+
 // Named by what fills the lanes. Gathered offsets must fit in 32 bits.
 struct PoolKernels {
   using Kernel = void (*)(const PoolTile&);
@@ -131,6 +143,7 @@ struct PoolKernels {
   Kernel average_by_taps = nullptr;
   Kernel average_grad_by_taps = nullptr;  // One source column reaches a dense row of results.
   void (*scatter)(const PoolScatter&) = nullptr;
+  void (*running_max)(const RunningMax&) = nullptr;
 };
 
 }  // namespace cliffless::kernels

@@ -77,6 +77,9 @@ class Schedule {
 std::unique_ptr<Schedule> gather(const Job& job);
 bool suits_gather(const Job& job);
 
+// Null unless this is max pooling with windows wide enough for it to pay.
+std::unique_ptr<Schedule> running_max(const Job& job);
+
 // Any gradient of max pooling.
 std::unique_ptr<Schedule> scatter(const Job& job);
 

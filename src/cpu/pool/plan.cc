@@ -33,7 +33,10 @@ struct CLIFFLESS_HIDDEN PoolPlan::State {
     }
     if (problem.batch == 0) return;
     const pool::Job job(problem, pass, strides, machine);
-    schedule = pool::suits_gather(job) ? pool::gather(job) : pool::scatter(job);
+    schedule = pool::running_max(job);
+    if (schedule == nullptr) {
+      schedule = pool::suits_gather(job) ? pool::gather(job) : pool::scatter(job);
+    }
     workers = static_cast<int>(std::min<Index>(job.workers, schedule->tasks()));
     worker_bytes = round_up(schedule->worker_bytes(), kLineBytes);
   }

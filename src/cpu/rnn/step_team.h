@@ -59,8 +59,8 @@ class StepTeam {
   template <class Work>
   void walk(Index round, const Work& work) const {
     const Index groups = schedule_.sample_groups * schedule_.unit_groups;
-    const auto take = [&](Range turns) {
-      team_.assign(schedule_.problem.directions() * groups, [&](int worker, Index task) {
+    const auto take = [&](const Team& team, Range turns) {
+      team.assign(schedule_.problem.directions() * groups, [&](int worker, Index task) {
         const Multiplier multiplier = multiplier_of(worker);
         TimeLoop loop = loop_of(task / groups, task % groups, round);
         for (Index turn = turns.begin; turn < std::min(turns.end, loop.turns); ++turn) {
@@ -71,8 +71,10 @@ class StepTeam {
     };
     const Index turns =
         std::max(turns_of(0, round), turns_of(schedule_.problem.directions() - 1, round));
-    if (schedule_.unit_groups == 1) return take({0, turns});
-    for (Index turn = 0; turn < turns; ++turn) take({turn, turn + 1});
+    if (schedule_.unit_groups == 1) return take(team_, {0, turns});
+    team_.hold([&](const Team& team) {
+      for (Index turn = 0; turn < turns; ++turn) take(team, {turn, turn + 1});
+    });
   }
 
  private:

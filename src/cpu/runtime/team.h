@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "cliffless/executor.h"
 #include "cliffless/tensor.h"
+#include "cpu/runtime/job_board.h"
 
 namespace cliffless {
 
@@ -87,6 +88,14 @@ class Team {
   int workers() const { return workers_; }
 
   Team at_most(int workers) const { return {executor_, std::min(workers, workers_)}; }
+
+  // Calls body(team) with these workers kept awake, for work that forks many times in a row.
+  template <class Body>
+  void hold(const Body& body) const {
+    if (workers_ == 1) return body(*this);
+    const auto on = [&](Executor& held) { body(Team(&held, workers_)); };
+    with_threads_held(*executor_, workers_, std::ref(on));
+  }
 
   // Calls body(worker, queue) on each worker, which claims from the queue until it is empty.
   template <class Body>

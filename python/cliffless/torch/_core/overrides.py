@@ -16,6 +16,7 @@ Kernel = Callable[..., Any]
 class Planned(NamedTuple):
     call: Call  # Its results are the operator's.
     places: Slots  # Of its operands, among the operator's arguments.
+    is_in_place: bool = False  # The result then goes to the first argument, which has its strides.
 
 
 class Primitive:
@@ -65,7 +66,8 @@ class Primitive:
             return CacheEntry(Declined(*declined.verdict))  # Its traceback holds the tensors.
         call, shortcut = planned.call, None
         if route := boxed_route():
-            shortcut = route.shortcut(call.launch, planned.places, stats.ran[call.operator])
+            tally = stats.ran[call.operator]
+            shortcut = route.shortcut(call.launch, planned.places, tally, planned.is_in_place)
         return CacheEntry(planned, call.assumption, shortcut)
 
     @hidden_from_dynamo
@@ -78,10 +80,12 @@ class Primitive:
             return self._stock(*arguments)
         if isinstance(planned, Declined):
             return _hand_back(self._name, planned.verdict, self._stock, arguments)
-        call, places = planned
+        call, places, is_in_place = planned
         if self._momentum_at is not None:
             call = call.with_momentum(arguments[self._momentum_at])
-        return execute(call, tuple(None if at is None else arguments[at] for at in places))
+        result = execute(call, tuple(None if at is None else arguments[at] for at in places))
+        # Through a copy, so that an observer still has the operand.
+        return arguments[0].copy_(result) if is_in_place else result
 
 
 class Composite:

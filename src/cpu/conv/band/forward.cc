@@ -30,6 +30,11 @@ class Bands final : public Forward<Bands> {
 
   Index packed_floats() const override { return walk_.floats_for(problem().groups); }
 
+  Fork packing(int workers) const {
+    workers = job_.workers_for(workers, pack_cycles_);
+    return Fork::even(workers, std::min<Index>(workers, tiling_.total[kGroup]), pack_cycles_);
+  }
+
   bool pack(const float* weight, float* packed, const Team& team, Arena /*arena*/) const override {
     const Team packers = job_.team_for(team, pack_cycles_);
     const Index parts = std::min<Index>(packers.workers(), tiling_.total[kGroup]);

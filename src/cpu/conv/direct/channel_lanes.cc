@@ -113,12 +113,15 @@ class ChannelLanes final : public Forward<ChannelLanes> {
         (phases * (cycles_of(real(pixels_of(size)) / phases) + rates().block) + border);
 
     const double packs = packs_per_task_ ? real(tiling_.count_over(kPixelSet)) : 1;
-    const double packing = model().overlapped(
+    return packs * pack_cycles() + model().with_traffic(compute * in_place_slowdown(),
+                                                        {input_.traffic(size, tiles * chunks),
+                                                         output_.stores(size, tiles)});
+  }
+
+  double pack_cycles() const {
+    return model().overlapped(
         weights_->pack_cycles(job_, tiling_.total),
         job_.memory_cycles(real(problem().weights()) * (packs_per_task_ ? 1 : 2)));
-    return packs * packing + model().with_traffic(compute * in_place_slowdown(),
-                                                  {input_.traffic(size, tiles * chunks),
-                                                   output_.stores(size, tiles)});
   }
 
   cost::ProductShape product(Index rows, Index columns) const {
@@ -178,17 +181,29 @@ class ChannelLanes final : public Forward<ChannelLanes> {
 
   Index packed_floats() const override { return packs_per_task_ ? 0 : weights_->floats(); }
 
-  bool pack(const float* weight, float* packed, const Team& team, Arena /*arena*/) const override {
-    if (packs_per_task_) return true;
+  Tiling parts_to_pack(int workers) const {
     Tiling parts(tiling_.total);
     parts.unit[axes_.column] = strip_width_;
-    const Team packers = job_.team_for(team, weights_->pack_cycles(job_, tiling_.total));
-    constexpr DimSet kDimsCut = 1U << kGroup | 1U << kOut;
-    parts.share(kDimsCut, packers.workers(), 1,
-                [&](const Extents& size) { return real(size[axes_.outer]); });
-    packers.for_each(parts.count_over(kDimsCut), [&](Index part) {
+    parts.unit[kIn] = kLineFloats;
+    parts.share(kWeightSet, workers, 1, [&](const Extents& size) {
+      return real(size[axes_.outer]) * (size[kIn] < tiling_.total[kIn] ? kCutChannelsWaste : 1);
+    });
+    return parts;
+  }
+
+  Fork packing(int workers) const {
+    if (packs_per_task_) return {};
+    workers = job_.workers_for(workers, pack_cycles());
+    return Fork::even(workers, parts_to_pack(workers).count_over(kWeightSet), pack_cycles());
+  }
+
+  bool pack(const float* weight, float* packed, const Team& team, Arena /*arena*/) const override {
+    if (packs_per_task_) return true;
+    const Team packers = job_.team_for(team, pack_cycles());
+    const Tiling parts = parts_to_pack(packers.workers());
+    packers.for_each(parts.count_over(kWeightSet), [&](Index part) {
       Box box = box_of(tiling_.total);
-      parts.place(part, kDimsCut, box);
+      parts.place(part, kWeightSet, box);
       weights_->pack(job_, weight, box, packed + weights_->offset(box));
     });
     return true;

@@ -222,6 +222,11 @@ class PixelLanes final : public Forward<PixelLanes> {
 
   Index packed_floats() const override { return packs_weights_ ? weights_.floats : 0; }
 
+  Fork packing(int workers) const {
+    return packs_weights_ ? weight_copy_fork(job_, workers, problem().weight, weights_.layout)
+                          : Fork{};
+  }
+
   bool pack(const float* weight, float* packed, const Team& team, Arena /*arena*/) const override {
     if (packs_weights_) {
       copy_weights(job_, team, {weight, problem().weight}, {packed, weights_.layout});

@@ -67,9 +67,21 @@ void SplitK::write(const Job& job, Targets targets, Index split, const Box& box,
       .run(job.table(), tile.data, to + weight_offset(layout, box));
 }
 
+double SplitK::adding_cycles(const Job& job) const {
+  return partial_cycles(job) / 2 * real(partial_floats());
+}
+
+TaskGraph SplitK::finishing(const Job& job, int workers) const {
+  if (count_ == 1) return {};
+  const double adding = adding_cycles(job);
+  return {
+      Fork::even(job.workers_for(workers, adding), ceil_div(partial_.floats, kSumColumns), adding),
+      weight_copy_fork(job, workers, partial_.layout, job.problem.weight)};
+}
+
 void SplitK::finish(const Job& job, Targets targets, const Team& team) const {
   if (count_ == 1) return;
-  const Team adders = job.team_for(team, partial_cycles(job) / 2 * real(partial_floats()));
+  const Team adders = job.team_for(team, adding_cycles(job));
   adders.for_each(ceil_div(partial_.floats, kSumColumns), [&](Index task) {
     const Range columns = piece(task, kSumColumns, partial_.floats);
     float* const sums = targets.partials + columns.begin;

@@ -45,8 +45,11 @@ class SplitK {
 
   // Adds the splits up, once all are written.
   void finish(const Job& job, Targets targets, const Team& team) const;
+  TaskGraph finishing(const Job& job, int workers) const;
 
  private:
+  double adding_cycles(const Job& job) const;
+
   Index count_ = 1;
   Index tiles_ = 1;
   Buffer partial_;

@@ -29,6 +29,26 @@ class WeightGrad : public Schedule {
   }
   Index worker_bytes() const override { return bytes_of<typename Derived::Scratch>(self()); }
 
+  TaskGraph task_graph(int workers) const final {
+    Fork sums{workers};
+    for (Index split = 0; split < splits_.count(); ++split) {
+      Box box = box_of(tiling_.total);
+      double pixels = 0;
+      for (Index tile = splits_.tiles(split).begin; tile < splits_.tiles(split).end; ++tile) {
+        tiling_.place(tile, kPixelSet, box);
+        pixels += real(pixels_of(size_of(box)));
+      }
+      for (Index tile = 0; tile < tiling_.count_over(kWeightSet); ++tile) {
+        tiling_.place(tile, kWeightSet, box);
+        sums.tasks.push_back(pixels * weight_floats(problem(), size_of(self().channels_of(box))));
+      }
+    }
+    TaskGraph graph = splits_.finishing(job_, workers);
+    graph.insert(graph.begin(),
+                 sums.scale_to(estimate() - (graph.empty() ? 0 : graph[0].cycles())));
+    return graph;
+  }
+
   bool run(const Operands& operands, const Team& team, Arena arena) const override {
     const SplitK::Targets targets{take_partials(arena), operands.result};
     const Index weight_tiles = tiling_.count_over(kWeightSet);

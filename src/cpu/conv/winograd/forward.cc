@@ -70,6 +70,9 @@ class Winograd final : public Forward<Winograd> {
   Index most_tiles() const { return tiles_.output_tiles(tiling_.size); }
   Index all_strips() const { return ceil_div(problem().out_channels, strips_.width); }
   Index chunk_channels() const { return even_piece(problem().in_channels, kWeightChunk); }
+  Index chunks_of(Index channels) const {
+    return depth().taps * ceil_div(problem().in_channels, channels);
+  }
   Index pass_width() const { return round_up(strips_.most(pass_strips_), job_.lanes()); }
 
   Extents with_channels(Extents size) const {
@@ -118,8 +121,7 @@ class Winograd final : public Forward<Winograd> {
     const double blocks =
         real(problem().groups) * real(tiles_.output_tiles(tiling_.total)) / real(tiles);
     const Index columns = round_up(size[kOut], job_.lanes());
-    const double chunks = real(depth().taps * ceil_div(size[kIn], chunk_channels()));
-    const double sums = own_weights_ ? chunks : 1;
+    const double sums = own_weights_ ? real(chunks_of(chunk_channels())) : 1;
     const cost::ProductShape shape{.rows = tiles,
                                    .columns = columns,
                                    .depth = real(depth().taps * size[kIn]) / sums,
@@ -131,22 +133,31 @@ class Winograd final : public Forward<Winograd> {
             model().winograd(side, side) +
         real(tiles * columns) / lanes * model().winograd(kernels_.outputs, side);
 
-    const double weight_floats = real(points() * depth().taps * size[kIn]) * real(columns);
-    const auto weight_memory = [&](double floats) {
-      return model().memory(floats, weight_floats * 2);
-    };
-    const double one_transform = model().overlapped(
-        real(all_strips()) * chunks * model().copy(taps_copy(strips_.width, chunk_channels())) +
-            weight_floats / real(points()) / lanes * model().winograd(kernels_.taps, side),
-        job_.memory_cycles(real(problem().weights() / problem().groups)) +
-            (own_weights_ ? 0 : 2 * weight_memory(weight_floats)));
-
     const cost::Traffic traffic = input_.traffic(size, 1) + output_.stores(size, 1);
     const double block =
-        model().overlapped(products, own_weights_ ? 0 : weight_memory(weight_floats)) +
+        model().overlapped(products, own_weights_ ? 0 : weight_memory()) +
         model().overlapped(transforms + traffic.copy_cycles, traffic.memory_cycles);
     const Index transforms_done = own_weights_ ? tiling_.count_over(kPixelSet) : 1;
-    return handicap() * (blocks * block + real(problem().groups * transforms_done) * one_transform);
+    return handicap() * (blocks * block + real(transforms_done) * transform_cycles());
+  }
+
+  // Of moving one tile's transformed weights.
+  double weight_memory() const {
+    const Index columns = round_up(strips_.most(tiling_.size[kOut]), job_.lanes());
+    const double floats = real(points() * depth().taps * problem().in_channels) * real(columns);
+    return model().memory(floats, floats * 2);
+  }
+
+  // Of transforming all weights once.
+  double transform_cycles() const {
+    const Index vectors = ceil_div(problem().out_channels, job_.lanes());
+    const double arithmetic = real(all_strips() * chunks_of(chunk_channels())) *
+                                  model().copy(taps_copy(strips_.width, chunk_channels())) +
+                              real(depth().taps * problem().in_channels) * real(vectors) *
+                                  model().winograd(kernels_.taps, kernels_.points());
+    const double memory = job_.memory_cycles(real(problem().weights() / problem().groups)) +
+                          (own_weights_ ? 0 : 2 * weight_memory());
+    return real(problem().groups) * model().overlapped(arithmetic, memory);
   }
 
   // Cells of dilated tiles cannot be cut, and may be too few to share out.
@@ -209,18 +220,37 @@ class Winograd final : public Forward<Winograd> {
     return own_weights_ ? 0 : problem().groups * weights_.floats;
   }
 
+  // Smaller chunks than a tile's, if the workers need more tasks.
+  Index channels_to_pack(int workers) const {
+    const Index strips = problem().groups * all_strips() * depth().taps;
+    const Index parts = workers == 1 ? 1 : ceil_div(Index{4} * workers, strips);
+    const Index channels = std::max(problem().in_channels / parts, kLeastWeightChunk);
+    return even_piece(problem().in_channels, std::min(channels, chunk_channels()));
+  }
+
+  Fork packing(int workers) const {
+    if (own_weights_) return {};
+    workers = job_.workers_for(workers, transform_cycles());
+    const Index tasks = problem().groups * all_strips() * chunks_of(channels_to_pack(workers));
+    return Fork::even(workers, tasks, transform_cycles());
+  }
+
   bool pack(const float* weight, float* packed, const Team& team, Arena arena) const override {
     if (!weights_suit_winograd(problem(), weight)) return false;
-    const Index count = own_weights_ ? 0 : problem().groups * all_strips();
-    for_each_task(*this, count, team, arena, [&](Task task, Scratch& scratch) {
-      const Index group = task.index / all_strips();
-      const Index strip = task.index % all_strips();
+    if (own_weights_) return true;
+    const Team packers = job_.team_for(team, transform_cycles());
+    const Index channels = channels_to_pack(packers.workers());
+    const Index chunks = chunks_of(channels);
+    const Index count = problem().groups * all_strips() * chunks;
+    for_each_task(*this, count, packers, arena, [&](Task task, Scratch& scratch) {
+      const Index group = task.index / chunks / all_strips();
+      const Index strip = task.index / chunks % all_strips();
+      const Chunk chunk{task.index % depth().taps,
+                        piece(task.index % chunks / depth().taps, channels, problem().in_channels)};
+      const Index row = chunk.depth_tap * problem().in_channels + chunk.channels.begin;
       float* const to = packed + group * weights_.floats + strip * weights_.tile_step;
-      for_each_chunk([&](const Chunk& chunk) {
-        const Index row = chunk.depth_tap * problem().in_channels + chunk.channels.begin;
-        transform_weights(weight + group * problem().weight[kGroup], strip, chunk,
-                          to + row * strips_.width, scratch);
-      });
+      transform_weights(weight + group * problem().weight[kGroup], strip, chunk,
+                        to + row * strips_.width, scratch);
     });
     return true;
   }

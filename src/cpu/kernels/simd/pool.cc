@@ -208,6 +208,31 @@ HWY_NOINLINE void scatter_planes(const PoolScatter& shared, const Winner* winner
   if (args.stream) hwy::FlushStream();
 }
 
+template <int kWindows, bool kHasPositions>
+void widen_windows(const RunningMax args) {
+  for (Index i = 0; i < args.count; i += kWidth) {
+    Floats best = read(args.values + i);
+    Ints winner = kHasPositions ? hn::LoadU(IntTag(), args.positions + i) : low_half(0);
+    CLIFFLESS_UNROLL for (int w = 1; w < kWindows; ++w) {
+      const Index at = i + args.offsets[w];
+      const Floats value = read(args.values + at);
+      const Mask wins = beats(value, best);
+      best = hn::IfThenElse(wins, value, best);
+      if (kHasPositions) winner = choose(wins, hn::LoadU(IntTag(), args.positions + at), winner);
+    }
+    hn::StoreU(best, FloatTag(), args.values + i);
+    if (kHasPositions) hn::StoreU(winner, IntTag(), args.positions + i);
+  }
+}
+
+void running_max(const RunningMax& args) {
+  constexpr void (*kKernels[][2])(RunningMax) = {
+      {&widen_windows<2, false>, &widen_windows<2, true>},
+      {&widen_windows<3, false>, &widen_windows<3, true>},
+      {&widen_windows<4, false>, &widen_windows<4, true>}};
+  kKernels[args.windows - 2][args.positions != nullptr ? 1 : 0](args);
+}
+
 void scatter(const PoolScatter& args) {
   if (args.winners.low != nullptr) return scatter_planes<std::uint16_t>(args, args.winners.low);
   scatter_planes<std::uint64_t>(args, args.winners.full);
@@ -230,6 +255,7 @@ const PoolKernels kPool{.lanes = pool::kWidth,
                         .max_by_taps = &pool::by_taps<pool::Max>,
                         .average_by_taps = &pool::average_by_taps,
                         .average_grad_by_taps = &pool::average_grad_by_taps,
-                        .scatter = &pool::scatter};
+                        .scatter = &pool::scatter,
+                        .running_max = &pool::running_max};
 
 }  // namespace cliffless::kernels::CLIFFLESS_TARGET

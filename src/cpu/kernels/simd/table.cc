@@ -14,12 +14,15 @@ const Table& table() {
                             .sum_rows = kSumRows,
                             .sum = kSum,
                             .move_rows = kMoveRows,
+                            .map = kMap,
                             .winograd = kWinograd,
                             .recurrent = kRecurrent,
                             .band = &kBand,
                             .dropout = &kDropout,
                             .norm = &kNorm,
-                            .pool = &kPool};
+                            .layer_norm = &kLayerNorm,
+                            .pool = &kPool,
+                            .resample = &kResample};
   return kTable;
 }
 

@@ -13,12 +13,15 @@ extern void (*const kCopy)(const CopyBlock&);
 extern bool (*const kSumRows)(const SumRows&);
 extern float (*const kSum)(const float*, Index);
 extern void (*const kMoveRows)(const MoveRows&);
+extern void (*const kMap)(const MapRows&);
 extern const std::array<WinogradKernels, 4> kWinograd;
 extern const RecurrentKernels kRecurrent;
 extern const BandKernels kBand;
 extern const DropoutKernels kDropout;
 extern const NormKernels kNorm;
+extern const LayerNormKernels kLayerNorm;
 extern const PoolKernels kPool;
+extern const ResampleKernels kResample;
 
 const Table& table();
 

@@ -1,0 +1,155 @@
+// A task takes one tile through all steps, so the values between them stay in cache.
+
+#include "cpu/map/plan.h"
+
+#include "base/text.h"
+#include "cpu/kernels/box_copy.h"
+#include "cpu/kernels/map.h"
+
+namespace cliffless {
+namespace {
+
+using namespace blocking::map;
+using grid::kInner;
+using kernels::FarSide;
+
+constexpr int kRows = kInner - 1;
+
+class Map final : public TaskOperation<Map> {
+ public:
+  Map(const MapProblem& problem, grid::Merged layout, const cost::Model& model)
+      : table_(model.table()),
+        inputs_(problem.inputs),
+        steps_(problem.steps),
+        values_(static_cast<std::size_t>(inputs_) + steps_.size()),
+        tiles_(layout.size) {
+    for (std::size_t tensor = 0; tensor < layout.steps.size(); ++tensor) {
+      const bool is_input = std::cmp_less(tensor, inputs_);
+      const Index step = layout.steps[tensor][kInner];
+      Value& value = values_.at(is_input ? tensor : problem.results[tensor - inputs_]);
+      value = {static_cast<int>(tensor), layout.steps[tensor],
+               step == 1 || (is_input && step == 0) || layout.size[kInner] == 1};
+      if (layout.size[kInner] == 1) value.steps[kInner] = 1;
+    }
+    cut();
+    const double floats = real(grid::volume(tiles_.total));
+    workers_ = model.useful_workers(floats * real(std::ssize(steps_)) * model.activation() /
+                                    real(table_.lanes));
+  }
+
+  std::string describe() const override {
+    return text(counted(std::ssize(steps_), "step"), is_staged_ ? ", staged, " : ", ",
+                counted(tasks(), "task"));
+  }
+
+  Index tasks() const { return tiles_.count(); }
+
+  struct Scratch {
+    Scratch(const Map& self, Arena& arena)
+        : buffers(arena.take<float>(self.buffer_count_ * self.buffer_floats_)),
+          places(arena.take<Place>(std::ssize(self.values_))) {}
+
+    struct Place {
+      float* data;
+      Index row_step;
+      Index column_step;
+    };
+
+    float* buffers;
+    Place* places;  // Of each value, for the tile at hand.
+  };
+
+  void compute(Tensors tensors, Index task, Scratch& scratch) const {
+    const grid::Box box = tiles_.at(task);
+    const grid::Sizes size = grid::size_of(box);
+    const grid::Sizes dense = grid::dense_steps(size);
+    const auto in_tensor = [&](const Value& value) {
+      return tensors[value.tensor] + grid::offset(box, value.steps);
+    };
+    float* buffer = scratch.buffers;
+    for (int index = 0; index < std::ssize(values_); ++index) {
+      const Value& value = values_[index];
+      Scratch::Place& place = scratch.places[index];
+      if (value.is_in_place) {
+        place = {in_tensor(value), value.steps[kRows], value.steps[kInner]};
+      } else {
+        place = {std::exchange(buffer, buffer + buffer_floats_), dense[kRows], 1};
+      }
+      if (index >= inputs_) {
+        const MapStep& step = steps_[index - inputs_];
+        const auto operand = [&](int of) {
+          const Scratch::Place& at = scratch.places[of];
+          return kernels::MapOperand{at.data, at.row_step, at.column_step};
+        };
+        table_.map({step.function, operand(step.a), operand(step.b), place.data, place.row_step,
+                    size[kRows], size[kInner]});
+      }
+      if (!value.is_staged()) continue;
+      if (index < inputs_) {
+        kernels::box_copy(FarSide::kSource, size, value.steps, dense)
+            .run(table_, in_tensor(value), place.data);
+      } else {
+        kernels::box_copy(FarSide::kTarget, size, dense, value.steps)
+            .run(table_, place.data, in_tensor(value));
+      }
+    }
+  }
+
+ private:
+  struct Value {
+    int tensor = -1;  // If the caller has it.
+    grid::Sizes steps{};
+    bool is_in_place = false;
+
+    bool is_staged() const { return tensor >= 0 && !is_in_place; }
+  };
+
+  // A tile has two axes. Its rows go along the axis on which a staged tensor is dense.
+  void cut() {
+    const auto staged = std::ranges::find_if(values_, &Value::is_staged);
+    is_staged_ = staged != values_.end();
+    bool transposes = false;
+    for (int axis = 0; is_staged_ && axis < kInner && !transposes; ++axis) {
+      transposes = staged->steps[axis] == 1;
+      if (!transposes) continue;
+      std::swap(tiles_.total[axis], tiles_.total[kRows]);
+      for (Value& value : values_) std::swap(value.steps[axis], value.steps[kRows]);
+    }
+    tiles_.size = {1, 1, 1, 1, 1};
+    if (grid::volume(tiles_.total) == 0) return;
+    const Index least_rows = transposes ? std::min(kTransposedRows, tiles_.total[kRows]) : 1;
+    const Index columns = even_piece(tiles_.total[kInner], kTileFloats / least_rows, kLineFloats);
+    tiles_.size[kInner] = columns;
+    tiles_.size[kRows] =
+        even_piece(tiles_.total[kRows], kTileFloats / columns, transposes ? kLineFloats : 1);
+    buffer_count_ = std::ranges::count(values_, false, &Value::is_in_place);
+    buffer_floats_ = odd_lines(grid::volume(tiles_.size));
+  }
+
+  const kernels::Table& table_;
+  int inputs_;
+  std::vector<MapStep> steps_;
+  std::vector<Value> values_;
+  grid::Tiles tiles_;
+  bool is_staged_ = false;
+  Index buffer_count_ = 0;
+  Index buffer_floats_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Operation> plan_map(const MapProblem& problem,
+                                    const std::vector<grid::Shape>& strides,
+                                    const cost::Model& model) {
+  int made = problem.inputs;
+  for (const MapStep& step : problem.steps) {
+    ensure(std::min(step.a, step.b) >= 0 && std::max(step.a, step.b) < made++,
+           "a step takes earlier values");
+  }
+  ensure(!problem.results.empty() && strides.size() == problem.inputs + problem.results.size(),
+         "each tensor of a map has strides");
+  return std::make_unique<Map>(problem, grid::Merged(problem.shape, strides, problem.inputs),
+                               model);
+}
+
+}  // namespace cliffless
