@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cliffless import _native
@@ -11,13 +11,14 @@ from cliffless.torch._conv import calls as conv_calls
 from cliffless.torch._conv import operators as conv_operators
 from cliffless.torch._conv import same as conv_same
 from cliffless.torch._core import registry
+from cliffless.torch._core.overrides import Override
 from cliffless.torch._norm import layer as layer_norm
 from cliffless.torch._norm import operators as norm_operators
 from cliffless.torch._pool import operators as pool_operators
 from cliffless.torch._rnn import operators as rnn_operators
 
 # What `exclude` can name. The operators of a family go on and off together.
-_FAMILIES = {
+_FAMILIES: dict[str, Sequence[Override]] = {
     "convolution": (*conv_operators.OVERRIDES, *conv_same.OVERRIDES),
     "recurrent": rnn_operators.OVERRIDES,
     "norm": (*norm_operators.OVERRIDES, *layer_norm.OVERRIDES),

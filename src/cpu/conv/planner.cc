@@ -1,5 +1,5 @@
-// Lists the schedules that apply, and weighs them by their estimates for one core, so that the
-// choice does not depend on the number of threads.
+// Lists the schedules that apply, and weighs them by their estimates for one core and on an
+// imagined server. So the choice does not depend on the number of threads.
 
 #include <algorithm>
 #include <cmath>
@@ -71,6 +71,7 @@ Schedules list_schedules(const conv::Job& job, ConvPass pass, bool allows_winogr
     conv::add_channel_lanes_grad(job, schedules);
     conv::add_pixel_lanes_grad(job, schedules);
     conv::add_input_lanes_grad(job, schedules);
+    conv::add_unfolded(job, conv::add_input_lanes_grad, schedules);
     conv::add_packed_grad(job, schedules);
     conv::add_bands_grad(job, schedules);
     if (allows_winograd) conv::add_winograd_grad(job, schedules);
@@ -78,6 +79,7 @@ Schedules list_schedules(const conv::Job& job, ConvPass pass, bool allows_winogr
     conv::add_channel_lanes(job, schedules);
     conv::add_pixel_lanes(job, schedules);
     conv::add_input_lanes(job, schedules);
+    conv::add_unfolded(job, conv::add_input_lanes, schedules);
     conv::add_bands(job, schedules);
     if (allows_winograd) conv::add_winograd(job, schedules);
   }
@@ -104,6 +106,56 @@ const Candidate& first_exact(const std::vector<Candidate>& candidates) {
       candidates, [](const Candidate& each) { return !each.schedule->needs_fallback(); });
   ensure(found != candidates.end(), "some schedule fits every job, and needs no fallback");
   return *found;
+}
+
+// Which candidate to take, of those that a job with that many splits has.
+struct Choice {
+  Index least_splits = 1;
+  std::size_t rank = 0;
+};
+
+// The cheapest that keeps a server busy, or failing that, the one that is quickest there.
+Choice choose_for_server(conv::Job job, ConvPass pass, bool allows_winograd, double least_cycles) {
+  using namespace blocking::server;
+  Machine server = job.model.machine();
+  server.threads = conv::kServerCores;
+  while (server.threads * kBusyCycles > least_cycles && server.threads > 1) server.threads /= 4;
+  if (server.threads < 16 || least_cycles > kAmpleCycles) return {};
+  job.model = {server, job.table(), &job.model.rates()};
+  Choice best;
+  double most_cycles = kMostSlowdown * least_cycles;
+  double quickest = HUGE_VAL;
+  const Index most_splits = pass == ConvPass::kGradWeight ? 2 * server.threads : 1;
+  for (; job.least_splits <= most_splits; job.least_splits *= 2) {
+    const std::vector<Candidate> candidates = weigh(list_schedules(job, pass, allows_winograd));
+    if (candidates.front().cycles >= most_cycles) break;
+    for (std::size_t rank = 0; rank < candidates.size(); ++rank) {
+      const auto& [schedule, cycles] = candidates[rank];
+      if (cycles >= most_cycles) break;
+      schedule->share(server.threads);
+      const double time = conv::replay(schedule->task_graph(server.threads), job.model);
+      const bool is_efficient = cycles >= kEfficiency * server.threads * time;
+      if (!is_efficient && time >= quickest) continue;
+      best = {job.least_splits, rank};
+      quickest = is_efficient ? 0 : time;
+      if (is_efficient) most_cycles = cycles;
+    }
+    if (most_cycles == least_cycles) break;
+  }
+  return best;
+}
+
+// The chosen one first.
+std::vector<Candidate> rank_candidates(conv::Job& job, ConvPass pass, bool allows_winograd) {
+  std::vector<Candidate> candidates = weigh(list_schedules(job, pass, allows_winograd));
+  const Choice choice = choose_for_server(job, pass, allows_winograd, candidates.front().cycles);
+  if (choice.least_splits > 1) {
+    job.least_splits = choice.least_splits;
+    candidates = weigh(list_schedules(job, pass, allows_winograd));
+  }
+  const auto chosen = candidates.begin() + static_cast<std::ptrdiff_t>(choice.rank);
+  std::rotate(candidates.begin(), chosen, chosen + 1);
+  return candidates;
 }
 
 Index bytes_for(const Candidate& candidate, int workers) {
@@ -156,8 +208,7 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
 
   const bool allows_winograd =
       options.algorithm == ConvAlgorithm::kAuto && !Settings::get().direct_only;
-  const std::vector<Candidate> candidates =
-      weigh(list_schedules(common.job, pass, allows_winograd));
+  const std::vector<Candidate> candidates = rank_candidates(common.job, pass, allows_winograd);
   const Candidate& exact = first_exact(candidates);
   exact.schedule->share(model.useful_workers(exact.cycles));
 

@@ -21,6 +21,7 @@ struct Job {
   // Equal terms all round the same way, so their error grows with their count and not its root.
   // Then this is the most terms of a partial sum, which only the channel-lane schedules heed.
   std::optional<Index> short_sum;
+  Index least_splits = 1;  // Of a weight gradient, where its pixels allow that many.
 
   Index most_terms(Index usual) const { return std::min(usual, short_sum.value_or(usual)); }
   const kernels::Table& table() const { return model.table(); }
@@ -101,7 +102,19 @@ class Schedule {
     tiling_.shrink(dims, fits, [&](const Extents& size) { return waste(size); });
   }
   void share_tiles(DimSet dims, int workers, Index tasks_per_tile) {
-    tiling_.share(dims, workers, tasks_per_tile, [&](const Extents& size) { return waste(size); });
+    const auto wasted = [&](const Extents& size) { return waste(size); };
+    if (workers <= blocking::tiles::kFewWorkers) {
+      tiling_.share(dims, workers, tasks_per_tile, wasted);
+    } else {
+      // Tiles become so small that only the whole estimate tells what they cost.
+      tiling_.share(dims, workers, tasks_per_tile, wasted, [&](const Extents& size) {
+        const Extents before = std::exchange(tiling_.size, size);
+        lay_out();
+        const double cycles = estimate();
+        tiling_.size = before;
+        return cycles;
+      });
+    }
     lay_out();
   }
 
@@ -128,6 +141,9 @@ void add_input_lanes_grad(const Job& job, Schedules& schedules);
 void add_packed_grad(const Job& job, Schedules& schedules);
 void add_bands_grad(const Job& job, Schedules& schedules);
 void add_winograd_grad(const Job& job, Schedules& schedules);
+// Unfolds the input for the schedules that `add_product` offers, which must pack no weights.
+void add_unfolded(const Job& job, void (*add_product)(const Job&, Schedules&),
+                  Schedules& schedules);
 // Sums `in` over its pixels. The job is a pointwise one whose `in` is the output's gradient.
 void add_bias_grad(const Job& job, Schedules& schedules);
 

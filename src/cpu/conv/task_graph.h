@@ -4,6 +4,10 @@
 
 #include "base/arithmetic.h"
 
+namespace cliffless::cost {
+class Model;
+}
+
 namespace cliffless::conv {
 
 // The tasks of one fork, with the estimated cycles of each.
@@ -31,5 +35,9 @@ struct Fork {
 
 // What one run does: each fork waits for the one before. It serves to simulate many cores.
 using TaskGraph = std::vector<Fork>;
+
+// The cycles until the last task ends, under the scheduler that real runs use. Forks and idle
+// workers count. Shared memory bandwidth does not.
+double replay(const TaskGraph& graph, const cost::Model& model);
 
 }  // namespace cliffless::conv

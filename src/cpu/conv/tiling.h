@@ -65,17 +65,23 @@ struct Tiling {
   void share(DimSet dims, int workers, Index repeats, const Waste& waste) {
     if (workers == 1) return;
     const double first_waste = waste(size);
+    share(dims, workers, repeats, waste, [&](const Extents& trial) {
+      return 1 + waste_weight * std::log2(std::max(waste(trial) / first_waste, 1.0));
+    });
+  }
+
+  // `work` is in proportion to what all tiles of a size take together.
+  template <class Waste, class Work>
+  void share(DimSet dims, int workers, Index repeats, const Waste& waste, const Work& work) {
     Extents best = size;
-    double least = imbalance(dims, workers, repeats, size);
+    double least = imbalance(dims, workers, repeats, size) * work(size);
     const auto try_size = [&](const Extents& trial) {
-      const double wasted = waste(trial);
-      const double time = imbalance(dims, workers, repeats, trial) *
-                          (1 + waste_weight * std::log2(std::max(wasted / first_waste, 1.0)));
-      if (time < least) {
+      if (const double time = imbalance(dims, workers, repeats, trial) * work(trial);
+          time < least) {
         least = time;
         best = trial;
       }
-      return wasted;
+      return waste(trial);
     };
     for (int attempt = 0; attempt < 2; ++attempt, unit = finest_units()) {
       while (imbalance(dims, workers, repeats, size) > blocking::tiles::kBalanced &&

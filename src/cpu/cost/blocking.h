@@ -25,6 +25,8 @@ inline constexpr double kTaskFloats = 2000;
 inline constexpr double kRowFloats = 12;
 // Tiles are not cut further once the last worker finishes this close to the average.
 inline constexpr double kBalanced = 1.05;
+// Up to this many workers cut tiles so little that their waste is guide enough.
+inline constexpr int kFewWorkers = 2;
 // Starting a new piece of memory costs about as much as streaming this many floats.
 inline constexpr double kPieceFloats = 64;
 // The share of the time that is added when a tile's waste doubles.
@@ -34,6 +36,17 @@ inline constexpr double kNearTie = 0.999;
 // Pixels this far apart are no stream to the hardware, and its multiples fall on few cache sets.
 inline constexpr Index kFarFloats = 8 * kLineFloats;
 }  // namespace tiles
+
+namespace server {
+// A job is planned for as many of a server's cores as would each have this many cycles of work.
+inline constexpr double kBusyCycles = 4e5;
+// There, its workers should be of use for this share of their time.
+inline constexpr double kEfficiency = 0.77;
+// That may cost a small machine this much.
+inline constexpr double kMostSlowdown = 1.15;
+// A job this large has tasks enough, whatever its schedule.
+inline constexpr double kAmpleCycles = 2e9;
+}  // namespace server
 
 namespace staging {
 // More copies of shorter rows only pay when they save this much.
@@ -51,6 +64,9 @@ namespace channel_lanes {
 inline constexpr Index kChunkTerms = 1200;
 // Cutting dense channels that are read in place scatters the reads, and saves no buffer.
 inline constexpr Index kInPlaceChunkTerms = 4800;
+// A patch with this many taps is a sum of its own, whose strip of weights stays in L1.
+inline constexpr Index kPatchTaps = 128;
+inline constexpr Index kLinesOfOneSet = 12;  // More than this evict each other from L1.
 // The shares of L2 for a tile's activations and for the weights that pass over them.
 inline constexpr double kTileShare = 0.75;
 inline constexpr double kWeightShare = 0.25;
@@ -88,6 +104,13 @@ namespace input_lanes {
 inline constexpr double kTileShare =
     0.5;  // Of L2, for a tile's input, weights and lists of pixels.
 }  // namespace input_lanes
+
+namespace unfolded {
+// With more pixels, or fewer output channels, packing the weights costs less than unfolding.
+inline constexpr Index kMostPixels = 64;
+inline constexpr Index kFewestChannels = 16;
+inline constexpr double kMostFloats = 1 << 18;  // The unfolded input stays near.
+}  // namespace unfolded
 
 namespace bands {
 // Of L2, for the inputs between two uses of one.
@@ -130,6 +153,8 @@ namespace split_k {
 inline constexpr double kSplitShare = 0.025;
 inline constexpr double kSecondSplitShare = 0.08;
 inline constexpr Index kFewWeightTiles = 3;
+// Splits of this many tiles are even enough, though some have one more.
+inline constexpr Index kEvenTiles = 8;
 // Of the partial sums, this many columns are added by one task.
 inline constexpr Index kSumColumns = 1024;
 }  // namespace split_k
@@ -187,6 +212,10 @@ inline constexpr Index kMostTiles = 96;
 inline constexpr Index kMostChannels = 144;
 // Each tile of weights transforms its pixels anew, which is about this share of its time.
 inline constexpr double kWasteWeight = 0.45;
+// With more workers than this for each task, operands are transformed once and shared,
+inline constexpr Index kMostRepeats = 2;
+// if that takes no more than this many floats for each worker.
+inline constexpr double kSharedFloats = 5e5;
 // A direct plan takes about this many times as long.
 inline constexpr double kDirectSlowdown = 2;
 }  // namespace winograd_grad

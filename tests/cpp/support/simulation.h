@@ -4,8 +4,7 @@
 
 namespace cliffless::testing {
 
-// A plan's task graph, replayed with its estimated costs by the scheduler that real runs use.
-// Forks, idle workers and the waste of smaller tiles count. Shared memory bandwidth does not.
+// A plan's task graph, replayed with its estimated costs, beside that of a plan for one thread.
 struct Simulation {
   Simulation(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
              Machine machine);

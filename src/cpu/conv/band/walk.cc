@@ -50,8 +50,10 @@ BandWalk::BandWalk(const Job& job, bool is_grad)
   turn_.add(weight_extents(problem_, {}), {kHeight, kWidth, kDepth});
   strip_step_ = turn_.floats * group_.turns();
   const Axis& depth = problem_.axes[kDepth];
-  by_strip_ = problem_.phase_taps() * real(depth.up) >= real(kWideWindowTaps * depth.taps) ||
-              is_chained(problem_.axes[kHeight]);
+  const Index strides = problem_.axes[kHeight].stride * problem_.axes[kWidth].stride;
+  by_strip_ =
+      problem_.phase_taps() * real(depth.up) >= real(kWideWindowTaps * depth.taps * strides) ||
+      is_chained(problem_.axes[kHeight]);
 }
 
 Tiling BandWalk::tiling() const {

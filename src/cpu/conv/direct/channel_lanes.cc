@@ -30,6 +30,7 @@ class ChannelLanes final : public Forward<ChannelLanes> {
     const bool is_dense = !input_.is_copied() && problem().in[kIn] == 1;
     const Index most_terms = job.most_terms(is_dense ? kInPlaceChunkTerms : kChunkTerms);
     tiling_.size[kIn] = even_piece(problem().in_channels, most_terms / phase_taps, unit);
+    if (phase_taps >= kPatchTaps && !input_.is_copied() && !is_dense) tiling_.size[kIn] = 1;
     terms_ = tiling_.size[kIn] * phase_taps;
     // A run over a few channels is too short, unless it continues into the next tap.
     const bool taps_continue =
@@ -108,9 +109,11 @@ class ChannelLanes final : public Forward<ChannelLanes> {
     };
     // A block at a border is thin, and wastes about half of one tile of rows.
     const double border = (cycles_of(1) / 2 + rates().block) * (blocks - phases);
-    const double compute =
-        tiles * chunks *
-        (phases * (cycles_of(real(pixels_of(size)) / phases) + rates().block) + border);
+    const double with_borders =
+        phases * (cycles_of(real(pixels_of(size)) / phases) + rates().block) + border;
+    // A small plane is all border.
+    const double all_thin = blocks * (cycles_of(real(pixels_of(size)) / blocks) + rates().block);
+    const double compute = tiles * chunks * std::max(with_borders, all_thin);
 
     const double packs = packs_per_task_ ? real(tiling_.count_over(kPixelSet)) : 1;
     return packs * pack_cycles() + model().with_traffic(compute * in_place_slowdown(),
@@ -138,9 +141,13 @@ class ChannelLanes final : public Forward<ChannelLanes> {
             .packed = true};
   }
 
-  // Broadcasting from planes misses L1.
+  // Broadcasting from planes misses L1, and so do many taps that fall on the same sets.
   double in_place_slowdown() const {
-    if (input_.is_copied() || axes_.lanewise) return 1;
+    if (input_.is_copied()) return 1;
+    if (axes_.lanewise) {
+      const bool is_crowded = is_aliased(problem().in[kWidth]) && terms_ > kLinesOfOneSet;
+      return is_crowded ? rates().aliased_planes : 1;
+    }
     const bool is_scattered = std::abs(problem().in[kIn]) >= kLineFloats && tiling_.size[kIn] > 8;
     return !is_scattered                   ? 1
            : is_aliased(problem().in[kIn]) ? rates().aliased_planes

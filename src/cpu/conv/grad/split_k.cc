@@ -35,7 +35,7 @@ Index SplitK::wanted(const Job& job, const Tiling& tiling, Costs costs) {
          real(2 * splits * most_tiles) * job.model.worth_a_worker() <= costs.work) {
     splits *= 2;
   }
-  return splits;
+  return std::max(splits, job.least_splits);
 }
 
 SplitK::SplitK(const Tiling& tiling, Index wanted, const Buffer& partial)

@@ -44,8 +44,9 @@ class WeightGrad : public Schedule {
       }
     }
     TaskGraph graph = splits_.finishing(job_, workers);
-    graph.insert(graph.begin(),
-                 sums.scale_to(estimate() - (graph.empty() ? 0 : graph[0].cycles())));
+    const Fork before = self().preparing(workers);
+    sums.scale_to(estimate() - before.cycles() - (graph.empty() ? 0 : graph[0].cycles()));
+    graph.insert(graph.begin(), {before, sums});
     return graph;
   }
 
@@ -78,6 +79,7 @@ class WeightGrad : public Schedule {
   }
 
   static Box channels_of(const Box& box) { return box; }
+  static Fork preparing(int /*workers*/) { return {}; }
 
  protected:
   struct Sums {
@@ -91,7 +93,9 @@ class WeightGrad : public Schedule {
   void choose_splits(SplitK::Costs costs, Index fewest_pixels, const Buffer& partial) {
     const Index wanted = SplitK::wanted(job_, tiling_, costs);
     shrink(kPixelSet, [&](const Extents& size) {
-      return tiling_.count_over(kPixelSet) >= wanted || pixels_of(size) < 2 * fewest_pixels;
+      const Index tiles = tiling_.count_over(kPixelSet);
+      return tiles % wanted == 0 || tiles >= blocking::split_k::kEvenTiles * wanted ||
+             pixels_of(size) < 2 * fewest_pixels;
     });
     splits_ = SplitK(tiling_, wanted, partial);
   }

@@ -1,6 +1,9 @@
 // A weight gradient by Winograd's transform. Products of transformed inputs and gradients are
 // summed over tiles point by point, and each task transforms its sums back once. A channel
 // whose gradient is faint beside the products that went into it is then summed again, directly.
+//
+// Tasks transform their own operands. Many workers would so repeat each other's transforms, and
+// then do them once, beforehand. That changes no sum.
 
 #include <cmath>
 #include <cstring>
@@ -65,14 +68,19 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
 
   std::string describe() const override {
     return text(tiles_.describe(), ", output channels in lanes, ", input_.describe(),
-                grad_.is_copied() ? ", gradient staged" : "", describe_splits());
+                grad_.is_copied() ? ", gradient staged" : "",
+                transforms_first_ ? ", transformed first" : "", describe_splits());
   }
 
   void share(int workers) override {
     cycles_ = estimate();
+    const double transformed = real(tiles_.input_tiles(tiling_.total)) *
+                               real(tiles_.points_and_peak()) * real(all_channels());
+    transforms_first_ = workers > kMostRepeats * tasks() && transformed <= workers * kSharedFloats;
     WeightGrad::share(workers);
     for (const Dim dim : {kIn, kOut}) {
       Job one = job_;
+      one.least_splits = 1;
       Correlation& problem = one.problem;
       problem.groups = (dim == kIn ? problem.in_channels : problem.out_channels) = 1;
       for (Layout* layout : {&problem.in, &problem.out, &problem.weight}) {
@@ -144,19 +152,34 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     const cost::ProductShape shape{
         .rows = most_rows(), .columns = size[kOut], .depth = real(tiles)};
     const double products = real(points()) * model().contract(shape, vectors_);
-    const int side = kernels_.points();
-    const double transforms =
-        real(tiles_.input_tiles(size) * ceil_div(size[kIn], job_.lanes())) *
-            model().winograd(side, side) +
-        real(tiles * ceil_div(size[kOut], job_.lanes())) * model().winograd(kernels_.outputs, side);
     const double own = footprint(tiling_.size);
-    const cost::Traffic traffic = input_.traffic(size, 1) + grad_.loads(size, 1);
+    const double read = real(inputs_.floats + grads_.floats);
     const double block =
-        model().overlapped(products, model().memory(own, own)) +
-        model().overlapped(transforms + traffic.copy_cycles, traffic.memory_cycles);
+        transforms_first_
+            ? model().overlapped(products, model().memory(own, own) + model().sweep(read))
+            : model().overlapped(products, model().memory(own, own)) + transform_cycles(1, 1);
     return blocking::common::kWinogradHandicap *
-           (blocks * block + real(splits_.count()) * finishing_cycles() +
+           (blocks * block + first_cycles() + real(splits_.count()) * finishing_cycles() +
             splits_.cycles(job_, size, taps_.layout));
+  }
+
+  // Of that many tiles of the input, and of the gradient.
+  double transform_cycles(double inputs, double grads) const {
+    const Extents size = with_channels(tiling_.size);
+    const int side = kernels_.points();
+    const double arithmetic =
+        inputs * real(tiles_.input_tiles(size) * ceil_div(size[kIn], job_.lanes())) *
+            model().winograd(side, side) +
+        grads * real(tiles_.output_tiles(size) * ceil_div(size[kOut], job_.lanes())) *
+            model().winograd(kernels_.outputs, side);
+    const cost::Traffic traffic = input_.traffic(size, inputs) + grad_.loads(size, grads);
+    return model().overlapped(arithmetic + traffic.copy_cycles, traffic.memory_cycles);
+  }
+
+  double first_cycles() const {
+    if (!transforms_first_) return 0;
+    return transform_cycles(real(blocks_of(kIn)), real(blocks_of(kOut))) +
+           model().sweep(real(first_floats()));
   }
 
   double one_channel_cycles(Dim dim) const { return one_channel_[dim - kOut].cycles; }
@@ -173,6 +196,11 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
         : channels(arena.take<bool>(self.all_channels())) {}
 
     bool* channels;
+  };
+
+  struct Transformed {
+    const float* inputs;
+    const float* grads;
   };
 
   struct Scratch {
@@ -205,7 +233,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
   };
 
   Index shared_bytes() const override {
-    return bytes_of<Faint>(*this) +
+    return bytes_of<Faint>(*this) + first_floats() * kFloatBytes +
            std::max({WeightGrad::shared_bytes(), one_channel(kIn).shared_bytes(),
                      one_channel(kOut).shared_bytes()});
   }
@@ -215,11 +243,20 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
                      one_channel(kOut).worker_bytes()});
   }
 
-  bool run(const Operands& operands, const Team& team, Arena arena) const override {
-    if (!operands_suit_winograd_grad(problem(), operands)) return false;
+  Fork preparing(int workers) const {
+    if (!transforms_first_) return {};
+    return Fork::even(workers, blocks_of(kIn) + blocks_of(kOut), first_cycles());
+  }
+
+  bool run(const Operands& given, const Team& team, Arena arena) const override {
+    if (!operands_suit_winograd_grad(problem(), given)) return false;
     const Faint faint(*this, arena);
+    float* const transformed = arena.take<float>(first_floats());
+    Operands operands = given;
+    operands.packed = transformed;
     Arena workers = arena;
     take_partials(workers);
+    if (transforms_first_) transform_all(operands, transformed, team, workers);
     const auto products_of = [&, bytes = worker_bytes()](int worker) {
       Arena own = workers.for_worker(worker, bytes);
       return Scratch(*this, own).peak_products;
@@ -250,8 +287,14 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
 
   void add(const Operands& operands, const Box& box, Scratch& scratch) const {
     const Extents size = size_of(box);
-    transform(operands, box, scratch);
-    raise_peak_products(box, scratch);
+    Transformed both{scratch.inputs, scratch.grads};
+    if (transforms_first_) {
+      both = {operands.packed + block_offset(kIn, box), operands.packed + block_offset(kOut, box)};
+    } else {
+      transform_inputs(operands, box, scratch.inputs, scratch);
+      transform_grads(operands, box, scratch.grads, scratch);
+    }
+    raise_peak_products(box, both, scratch);
 
     const Index slice_step = tiles_.per_slice(size) * inputs_.tile_step;
     const Index per_image = size[kDepth] * tiles_.per_slice(size);
@@ -263,9 +306,9 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     repeat_offsets(scratch.c_rows, 1, size[kIn], taps_.layout[kIn]);
     repeat_offsets(scratch.a_rows, size[kIn], depth().taps, depth().dilation * slice_step);
     repeat_offsets(scratch.c_rows, size[kIn], depth().taps, taps_.layout[kDepth]);
-    kernels::Contract args{.a = scratch.inputs,
+    kernels::Contract args{.a = both.inputs,
                            .a_rows = scratch.a_rows,
-                           .b = scratch.grads,
+                           .b = both.grads,
                            .c = scratch.sums,
                            .c_rows = scratch.c_rows,
                            .rows = depth().taps * size[kIn],
@@ -332,38 +375,74 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
     return cycles;
   }
 
-  void raise_peak_products(const Box& box, Scratch& scratch) const {
+  void raise_peak_products(const Box& box, Transformed both, Scratch& scratch) const {
     const Extents size = size_of(box);
     const Index per_slice = tiles_.per_slice(size);
     float* const group = scratch.peak_products + box[kGroup].begin * group_channels();
     kernels::PeakProducts args{
         .input = {nullptr, inputs_.tile_step, size[kIn], group + box[kIn].begin},
-        .grad = {scratch.grads + points() * grads_.point_step, grads_.tile_step, size[kOut],
+        .grad = {both.grads + points() * grads_.point_step, grads_.tile_step, size[kOut],
                  group + problem().in_channels + box[kOut].begin},
         .tiles = size[kDepth] * per_slice};
     for (Index image = 0; image < size[kBatch]; ++image) {
       for (Index tap = 0; tap < depth().taps; ++tap) {
         const Index slice = image * tiles_.input_slices(size) + tap * depth().dilation;
         args.input.peaks =
-            scratch.inputs + points() * inputs_.point_step + slice * per_slice * inputs_.tile_step;
+            both.inputs + points() * inputs_.point_step + slice * per_slice * inputs_.tile_step;
         kernels_.raise_peak_products(args);
       }
       args.grad.peaks += args.tiles * grads_.tile_step;
     }
   }
 
-  void transform(const Operands& operands, const Box& box, Scratch& scratch) const {
+  // A block is one tile of pixels, for one tile of the input's or the gradient's channels.
+  static DimSet block_dims(Dim side) { return kPixelSet | 1U << kGroup | 1U << side; }
+  Index blocks_of(Dim side) const { return tiling_.count_over(block_dims(side)); }
+
+  Index first_floats() const {
+    return transforms_first_ ? blocks_of(kIn) * inputs_.floats + blocks_of(kOut) * grads_.floats
+                             : 0;
+  }
+
+  Index block_offset(Dim side, const Box& box) const {
+    Index index = box[side].begin / job_.lanes() / tiling_.size[side];
+    for (int dim = kBatch; dim <= kGroup; ++dim) {
+      index = index * tiling_.count(dim) + box[dim].begin / tiling_.size[dim];
+    }
+    return side == kIn ? index * inputs_.floats
+                       : blocks_of(kIn) * inputs_.floats + index * grads_.floats;
+  }
+
+  void transform_all(const Operands& operands, float* to, const Team& team, Arena arena) const {
+    const Index inputs = blocks_of(kIn);
+    for_each_task(*this, inputs + blocks_of(kOut), team, arena, [&](Task task, Scratch& scratch) {
+      const Dim side = task.index < inputs ? kIn : kOut;
+      Box box = box_of(tiling_.size);
+      tiling_.place(task.index - (side == kIn ? 0 : inputs), block_dims(side), box);
+      box = channels_of(box);
+      float* const block = to + block_offset(side, box);
+      side == kIn ? transform_inputs(operands, box, block, scratch)
+                  : transform_grads(operands, box, block, scratch);
+    });
+  }
+
+  void transform_inputs(const Operands& operands, const Box& box, float* to,
+                        Scratch& scratch) const {
     const Extents size = size_of(box);
     kernels::WinogradTransform inputs{.from = input_.load(operands.in, box, scratch.input),
-                                      .to = scratch.inputs,
+                                      .to = to,
                                       .point_step = inputs_.point_step,
                                       .tile_step = inputs_.tile_step,
                                       .channels = size[kIn]};
     tiles_.list_inputs(input_, box, scratch.tiles, inputs);
     kernels_.input(inputs);
+  }
 
+  void transform_grads(const Operands& operands, const Box& box, float* to,
+                       Scratch& scratch) const {
+    const Extents size = size_of(box);
     kernels::WinogradTransform grads{.from = grad_.load(operands.other, box, scratch.grad),
-                                     .to = scratch.grads,
+                                     .to = to,
                                      .point_step = grads_.point_step,
                                      .tile_step = grads_.tile_step,
                                      .channels = size[kOut]};
@@ -384,6 +463,7 @@ class WinogradGrad final : public WeightGrad<WinogradGrad> {
   PointBuffer sums_;  // Its tiles are input channels, for each tap along the depth.
   Buffer taps_;       // The sums after their transform.
   double cycles_ = 0;
+  bool transforms_first_ = false;
   std::array<Candidate, 2> one_channel_;  // Of the output, and of the input.
 };
 

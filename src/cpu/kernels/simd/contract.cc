@@ -69,6 +69,28 @@ HWY_INLINE void multiply_add(const Access& columns, const float* const (&a)[kRow
   }
 }
 
+#if HWY_TARGET == HWY_NEON || HWY_TARGET == HWY_SSSE3
+// Four consecutive terms, with one load for each row. Arm's FMA takes its factor from any lane.
+template <int kRows, int kVectors, class Access>
+HWY_INLINE void multiply_add_four(const Access& columns, const float* const (&a)[kRows], Index at,
+                                  const float* b, Index b_step, Vec (&sums)[kRows][kVectors]) {
+  Vec left[kRows];
+  CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) left[r] = load(a[r] + at);
+  const auto term = [&](auto lane) HWY_ATTR {
+    CLIFFLESS_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vec right = columns.read(b + lane * b_step, v);
+      CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[r][v] = mul_add(hn::Broadcast<decltype(lane)::value>(left[r]), right, sums[r][v]);
+      }
+    }
+  };
+  term(std::integral_constant<int, 0>());
+  term(std::integral_constant<int, 1>());
+  term(std::integral_constant<int, 2>());
+  term(std::integral_constant<int, 3>());
+}
+#endif
+
 template <int kVectors, class Access>
 struct Place {
   HWY_INLINE Place(const Contract& args, const Access& columns, Index row, Index column,
@@ -135,6 +157,14 @@ HWY_INLINE void sum_runs(const Contract& args, const Access& columns,
         }
       }
     }
+#if HWY_TARGET == HWY_NEON || HWY_TARGET == HWY_SSSE3
+    if constexpr (!kLanewise && kRows * (kVectors + 1) + 2 <= kRegisters) {
+      for (; args.a_step == 1 && left >= 4; left -= 4, at += 4, b += 4 * args.b_step) {
+        multiply_add_four(columns, a, at, b, args.b_step, sums);
+      }
+      if (left == 0) continue;
+    }
+#endif
     do {
       multiply_add<kRows, kVectors, kLanewise>(columns, a, at, b, sums);
       at += args.a_step;
