@@ -165,9 +165,19 @@ def library_path() -> str:
 
 
 def current_kernel(operator: str, key: str) -> Callable[..., Any]:
-    """Stays the same kernel once another has been registered over it."""
+    """Stays the same kernel once another has been registered over it.
+
+    It takes all its arguments by position.
+    """
     kernel = torch.library.get_kernel(f"aten::{operator}", key)
-    return functools.partial(kernel.call_boxed, _key_set(key))
+    call = functools.partial(kernel.call_boxed, _key_set(key))
+    parameters = getattr(torch.ops.aten, operator.split(".")[0])
+    schema = getattr(parameters, operator.partition(".")[2] or "default")._schema
+    keywords = [argument.name for argument in schema.arguments if argument.kwarg_only]
+    if not keywords:
+        return call
+    first = len(schema.arguments) - len(keywords)
+    return lambda *given: call(*given[:first], **dict(zip(keywords, given[first:], strict=False)))
 
 
 def argument_types(operator: str) -> list[str]:

@@ -85,10 +85,10 @@ def output_and_gradients(function, tensors, dtype=torch.float32):
     return output, *torch.autograd.grad(output, leaves, grad)
 
 
-def assert_matches_float64(function, *tensors):
+def assert_matches_float64(function, *tensors, also=()):
     """Our output and gradients against stock PyTorch's in float64."""
     expected = output_and_gradients(function, tensors, torch.float64)
-    with on_our_kernels(FORWARD, BACKWARD):
+    with on_our_kernels(FORWARD, BACKWARD, *also):
         actual = output_and_gradients(function, tensors)
     assert_all_accurate(actual, expected)
 

@@ -276,6 +276,20 @@ def test_what_stays_with_pytorch(function, reason):
     assert calls == {"ran": {}, "declined": {reason: 1}}
 
 
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_a_declined_activation_keeps_its_arguments(name):
+    x = torch.randn(50, dtype=torch.float64, requires_grad=True)
+
+    def run():
+        y = ACTIVATIONS[name](x)
+        return y, *torch.autograd.grad(y, x, y)
+
+    with counting() as calls, cliffless.torch.enabled():
+        actual = run()
+    assert all(map(torch.equal, actual, run()))
+    assert (calls["ran"], sum(calls["declined"].values())) == ({}, 2)
+
+
 def test_the_bits_do_not_depend_on_the_threads():
     x = torch.randn(2, 24, 70, 90, requires_grad=True)
     weight = torch.randn(24, requires_grad=True)

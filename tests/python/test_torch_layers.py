@@ -56,6 +56,10 @@ each_layer = pytest.mark.parametrize("name", LAYERS)
 each_layout = pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
 
 
+def pads(name):
+    return ("pad", "pad_backward") if name == "reflect" else ()
+
+
 def as_function(name, layout=torch.Tensor.contiguous):
     """The layer as a function of its input and parameters, and values for them."""
     build, shape = LAYERS[name]
@@ -72,20 +76,20 @@ def as_function(name, layout=torch.Tensor.contiguous):
 @each_layout
 def test_output_and_gradients(name, layout):
     function, tensors = as_function(name, layout)
-    assert_matches_float64(function, *tensors)
+    assert_matches_float64(function, *tensors, also=pads(name))
 
 
 @each_layer
 def test_unbatched_input(name):
     function, (x, *parameters) = as_function(name)
-    assert_matches_float64(function, x[0], *parameters)
+    assert_matches_float64(function, x[0], *parameters, also=pads(name))
 
 
 @each_layer
 def test_empty_batch_has_zero_gradients(name):
     function, (x, *parameters) = as_function(name)
     expected = output_and_gradients(function, (x[:0], *parameters))
-    with on_our_kernels(FORWARD, BACKWARD):
+    with on_our_kernels(FORWARD, BACKWARD, *pads(name)):
         actual = output_and_gradients(function, (x[:0], *parameters))
     assert_all_accurate(actual, expected)
     assert not any(gradient.any() for gradient in actual)
@@ -107,12 +111,16 @@ def test_no_kernel_of_pytorch_or_onednn_runs(name, capfd):
     doors |= {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
     _, stock_kernels = record()
     assert stock_kernels
-    with on_our_kernels(FORWARD, BACKWARD):
+    with on_our_kernels(FORWARD, BACKWARD, *pads(name)):
         operators, kernels = record()
     assert not kernels
     if name.startswith("same"):  # Training keeps PyTorch's padded copy, and inference makes none.
         operators -= {"constant_pad_nd", "clone"}
-        with on_our_kernels(FORWARD), torch.no_grad(), torch.profiler.profile() as inference:
+        with (
+            on_our_kernels(FORWARD, *pads(name)[:1]),
+            torch.no_grad(),
+            torch.profiler.profile() as inference,
+        ):
             function(*tensors)
         operators |= {event.name.removeprefix("aten::") for event in inference.events()}
     assert not operators & {"constant_pad_nd", "contiguous", "clone", "sum", "mm", "addmm", "bmm"}

@@ -53,17 +53,17 @@ def _call(
     return SingleCall(about, plan, fresh, range(len(inputs) + len(results)))
 
 
-def _variant(name: str, approximate: str | None) -> tuple[str, dict[str, str]]:
-    """Our name for the function, and the keywords that PyTorch takes."""
+def _variant(name: str, approximate: str | None) -> tuple[str, tuple[str, ...]]:
+    """Our name for the function, and PyTorch's further arguments."""
     if approximate is None:
-        return name, {}
+        return name, ()
     if approximate not in ("none", "tanh"):
         raise degenerate()
-    return "gelu_tanh" if approximate == "tanh" else name, {"approximate": approximate}
+    return "gelu_tanh" if approximate == "tanh" else name, (approximate,)
 
 
 def _forward(name: str, in_place: bool, x: Tensor, approximate: str | None = None) -> Planned:
-    function, keywords = _variant(name, approximate)
+    function, more = _variant(name, approximate)
     if in_place and any(n > 1 and step == 0 for n, step in zip(x.shape, x.stride(), strict=True)):
         raise degenerate()
     call = _call(
@@ -71,21 +71,21 @@ def _forward(name: str, in_place: bool, x: Tensor, approximate: str | None = Non
         [x],
         [(MapFunction[function], 0, 0)],
         {"output": 1},
-        lambda x: stock_kernel(name)(x, **keywords),
+        lambda x: stock_kernel(name)(x, *more),
         x.stride() if in_place else None,
     )
     return Planned(call, (0,), in_place)
 
 
 def _backward(name: str, grad: Tensor, x: Tensor, approximate: str | None = None) -> Planned:
-    function, keywords = _variant(name, approximate)
+    function, more = _variant(name, approximate)
     operator = f"{name}_backward"
     call = _call(
         (operator, function),
         [grad, x],
         [(MapFunction[f"{function}_grad"], 1, 0)],
         {"grad_input": 2},
-        lambda grad, x: stock_kernel(operator)(grad, x, **keywords),
+        lambda grad, x: stock_kernel(operator)(grad, x, *more),
     )
     return Planned(call, (0, 1))
 

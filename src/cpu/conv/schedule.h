@@ -103,7 +103,8 @@ class Schedule {
   }
   void share_tiles(DimSet dims, int workers, Index tasks_per_tile) {
     const auto wasted = [&](const Extents& size) { return waste(size); };
-    if (workers <= blocking::tiles::kFewWorkers) {
+    if (workers <= blocking::tiles::kFewWorkers ||
+        estimate() < workers * blocking::server::kBusyCycles) {
       tiling_.share(dims, workers, tasks_per_tile, wasted);
     } else {
       // Tiles become so small that only the whole estimate tells what they cost.

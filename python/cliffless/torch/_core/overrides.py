@@ -71,7 +71,8 @@ class Primitive:
         return CacheEntry(planned, call.assumption, shortcut)
 
     @hidden_from_dynamo
-    def _python_kernel(self, *arguments: Any) -> Any:
+    def _python_kernel(self, *arguments: Any, **keywords: Any) -> Any:
+        arguments += tuple(keywords.values())  # No operator of ours has more than one.
         return self._answer(self._cache.value_for(*arguments) if self._is_on else None, arguments)
 
     @hidden_from_dynamo
