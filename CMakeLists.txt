@@ -23,7 +23,7 @@ find_package(Threads REQUIRED)
 include(cmake/kernels.cmake)
 
 file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.cc)
-list(FILTER sources EXCLUDE REGEX "^src/(cpu/kernels/simd|trace)/")
+list(FILTER sources EXCLUDE REGEX "^src/(cpu/kernels/simd|onnxruntime|trace)/")
 add_library(cliffless STATIC ${sources})
 add_library(cliffless::cliffless ALIAS cliffless)
 target_include_directories(cliffless PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
@@ -50,6 +50,7 @@ include(cmake/install.cmake)
 
 if(CLIFFLESS_BUILD_PYTHON)
   add_subdirectory(src/trace)
+  add_subdirectory(src/onnxruntime)
   add_subdirectory(python)
   if(CLIFFLESS_BUILD_TESTS)
     add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL)

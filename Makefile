@@ -63,7 +63,7 @@ clean:
 # .venv imports cliffless from python/, where a link leads to the extension in the build directory.
 extension: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target _native
-	ln -sfr $(BUILD)/python/_native.*.so python/cliffless/
+	ln -sfr $(BUILD)/python/*.so python/cliffless/
 
 configure: $(BUILD)/build.ninja
 

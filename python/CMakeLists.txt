@@ -13,5 +13,9 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/binding/exports.map)
 target_link_options(_native PRIVATE LINKER:--version-script=${exports})
 set_property(TARGET _native APPEND PROPERTY LINK_DEPENDS ${exports})
 
+if(TARGET cliffless_onnxruntime)
+  add_dependencies(_native cliffless_onnxruntime)
+endif()
+
 install(TARGETS _native LIBRARY DESTINATION cliffless COMPONENT python EXCLUDE_FROM_ALL)
 include(${PROJECT_SOURCE_DIR}/cmake/notices.cmake)

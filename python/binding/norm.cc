@@ -1,12 +1,14 @@
 #include "norm.h"
 
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include <array>
 
 #include "addressed_plan.h"
 #include "cliffless/norm.h"
+#include "cpu/norm/planner.h"
 #include "dims_caster.h"
 #include "layout.h"
 #include "machine.h"
@@ -24,10 +26,12 @@ using VectorStrides = std::array<Index, 6>;
 class AddressedNorm final : public AddressedPlan {
  public:
   AddressedNorm(const NormProblem& problem, NormPass pass, const NormStrides& strides,
-                const VectorStrides& vectors, Executor* executor)
+                const VectorStrides& vectors, Executor* executor,
+                const std::optional<MapStep>& activation)
       : plan_(problem, pass, strides, machine_for(executor)),
         pass_(pass),
         executor_(executor),
+        activation_(activation),
         input_{problem.shape, strides.input},
         output_{problem.shape, strides.output},
         grad_input_{problem.shape, strides.grad_input},
@@ -41,40 +45,55 @@ class AddressedNorm final : public AddressedPlan {
 
   std::string describe() const override { return plan_.describe(); }
 
+  bool is_staged() const { return NormPlanner::is_staged(plan_); }
+
   void run(std::span<const Address> at, double momentum) const override {
     const Workspace workspace(plan_.workspace_bytes());
     const Resources resources{workspace.bytes(), executor_};
     if (pass_ == NormPass::kForward) {
-      require_count(at, 8);
-      return plan_.forward({.input = input_.at(at[0]),
-                            .weight = weight_.at(at[1]),
-                            .bias = bias_.at(at[2]),
-                            .output = output_.at(at[5]),
-                            .mean = mean_.at(at[6]),
-                            .inverse_deviation = inverse_deviation_.at(at[7]),
-                            .running_mean = running_mean_.at(at[3]),
-                            .running_variance = running_variance_.at(at[4]),
-                            .momentum = momentum},
-                           resources);
+      norm::Fusion fusion{activation_};
+      if (at.size() == 9) {
+        fusion.residual = output_.at(at[8]).data;
+      } else {
+        require_count(at, 8);
+      }
+      return NormPlanner::forward(plan_,
+                                  {.input = input_.at(at[0]),
+                                   .weight = weight_.at(at[1]),
+                                   .bias = bias_.at(at[2]),
+                                   .output = output_.at(at[5]),
+                                   .mean = mean_.at(at[6]),
+                                   .inverse_deviation = inverse_deviation_.at(at[7]),
+                                   .running_mean = running_mean_.at(at[3]),
+                                   .running_variance = running_variance_.at(at[4]),
+                                   .momentum = momentum},
+                                  fusion, resources);
     }
-    require_count(at, 10);
-    plan_.backward({.grad_output = output_.at(at[0]),
-                    .input = input_.at(at[1]),
-                    .weight = weight_.at(at[2]),
-                    .mean = mean_.at(at[5]),
-                    .inverse_deviation = inverse_deviation_.at(at[6]),
-                    .running_mean = running_mean_.at(at[3]),
-                    .running_variance = running_variance_.at(at[4]),
-                    .grad_input = grad_input_.at(at[7]),
-                    .grad_weight = gradient_.at(at[8]),
-                    .grad_bias = gradient_.at(at[9])},
-                   resources);
+    require_count(at, activation_ ? 13 : 10);
+    norm::Fusion fusion;
+    if (activation_) {
+      fusion = {activation_, nullptr, output_.at(at[10]).data, output_.at(at[11]).data,
+                bias_.at(at[12])};
+    }
+    NormPlanner::backward(plan_,
+                          {.grad_output = output_.at(at[0]),
+                           .input = input_.at(at[1]),
+                           .weight = weight_.at(at[2]),
+                           .mean = mean_.at(at[5]),
+                           .inverse_deviation = inverse_deviation_.at(at[6]),
+                           .running_mean = running_mean_.at(at[3]),
+                           .running_variance = running_variance_.at(at[4]),
+                           .grad_input = grad_input_.at(at[7]),
+                           .grad_weight = gradient_.at(at[8]),
+                           .grad_bias = gradient_.at(at[9])},
+                          fusion, resources);
   }
 
  private:
   NormPlan plan_;
   NormPass pass_;
   Executor* executor_;
+  std::optional<MapStep> activation_;
   Layout input_;
   Layout output_;
   Layout grad_input_;
@@ -110,9 +129,11 @@ void bind_norm(nb::module_& module) {
 
   nb::class_<AddressedNorm, AddressedPlan>(module, "NormPlan")
       .def(nb::init<const NormProblem&, NormPass, const NormStrides&, const VectorStrides&,
-                    Executor*>(),
+                    Executor*, const std::optional<MapStep>&>(),
            "problem"_a, "norm_pass"_a, "strides"_a, "vector_strides"_a,
-           "executor"_a.none() = nb::none(), nb::keep_alive<1, 6>());
+           "executor"_a.none() = nb::none(), "activation"_a.none() = nb::none(),
+           nb::keep_alive<1, 6>())
+      .def("is_staged", &AddressedNorm::is_staged);
 }
 
 }  // namespace cliffless::binding

@@ -97,6 +97,12 @@ Planned layer_norm_plan(Executor& executor, const LayerNormLayout& layout, doubl
 
 void bind_map(nb::module_& module) {
   nb::enum_<MapFunction>(module, "MapFunction")
+      .value("clamp", MapFunction::kClamp)
+      .value("clamp_grad", MapFunction::kClampGrad)
+      .value("leaky_relu", MapFunction::kLeakyRelu)
+      .value("leaky_relu_grad", MapFunction::kLeakyReluGrad)
+      .value("hard_swish", MapFunction::kHardSwish)
+      .value("hard_swish_grad", MapFunction::kHardSwishGrad)
       .value("multiply", MapFunction::kMultiply)
       .value("silu", MapFunction::kSilu)
       .value("silu_grad", MapFunction::kSiluGrad)
@@ -108,7 +114,9 @@ void bind_map(nb::module_& module) {
       .value("mish_grad", MapFunction::kMishGrad)
       .value("prelu_slope", MapFunction::kPreluSlope)
       .value("prelu_weight_grad", MapFunction::kPreluWeightGrad);
-  nb::class_<MapStep>(module, "MapStep").def(nb::init<MapFunction, int, int>());
+  nb::class_<MapStep>(module, "MapStep")
+      .def(nb::init<MapFunction, int, int>())
+      .def(nb::init<MapFunction, int, int, float, float>());
   nb::class_<MapProblem>(module, "MapProblem")
       .def(nb::init<grid::Shape, int, std::vector<MapStep>, std::vector<int>>());
   module.def("map_plan", &map_plan, nb::keep_alive<0, 1>());
@@ -116,6 +124,7 @@ void bind_map(nb::module_& module) {
 
 void bind_pad(nb::module_& module) {
   nb::enum_<PadMode>(module, "PadMode")
+      .value("constant", PadMode::kConstant)
       .value("reflect", PadMode::kReflect)
       .value("replicate", PadMode::kReplicate)
       .value("circular", PadMode::kCircular);

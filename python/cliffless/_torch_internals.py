@@ -227,6 +227,45 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
+def is_plain_fake(tensor: torch.Tensor) -> bool:
+    """Whether one of Dynamo's example values stands for a tensor in strided memory."""
+    is_fake = type(tensor) is torch._subclasses.FakeTensor
+    return is_fake and tensor.layout is torch.strided and not tensor.is_neg()
+
+
+def size_hint(size: int | torch.SymInt) -> int | None:
+    """What a size was when the graph was captured. None if it depends on data."""
+    return size if isinstance(size, int) else size.node.hint
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    """The same for tensors that share memory, fake ones too."""
+    return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else id(tensor)
+
+
+def is_weight(node: torch.fx.Node, value: object) -> bool:
+    """Whether an input of Dynamo's graph is a parameter or a buffer."""
+    is_static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
+    return is_static or isinstance(value, torch.nn.Parameter)
+
+
+def write_marks(tensors: Sequence[torch.Tensor]) -> list[Any]:
+    """They change when a tensor gets other memory, or is written in a way that autograd sees."""
+    try:
+        return [(tensor.data_ptr(), tensor._version) for tensor in tensors]
+    except RuntimeError:  # A tensor that was made under inference_mode counts no versions.
+        return [(t.data_ptr(), t.is_inference() or t._version) for t in tensors]
+
+
+def weight_norm_function() -> Callable[..., Any]:
+    return torch._weight_norm
+
+
+def pad_function() -> Callable[..., Any]:
+    """What Dynamo records for F.pad."""
+    return torch._C._nn.pad
+
+
 COMPILED_CHILD = "_orig_mod"  # The name under which torch.compile's wrapper holds its module.
 
 # Modules

@@ -10,7 +10,23 @@ namespace cliffless {
 // A function of one value, a, or of two. A gradient takes the function's input as a, and the
 // gradient of its output as b.
 enum class MapFunction : std::uint8_t {
+  kCopy,
+  kAdd,
+  kSubtract,
   kMultiply,
+  kDivide,
+  kSqrt,
+  kClamp,  // These take alpha and beta, as in Activation.
+  kClampGrad,
+  kLeakyRelu,
+  kLeakyReluGrad,
+  kElu,
+  kHardSigmoid,
+  kHardSwish,
+  kHardSwishGrad,
+  kSigmoid,
+  kTanh,
+  kErf,
   kSilu,
   kSiluGrad,
   kGelu,
@@ -19,6 +35,7 @@ enum class MapFunction : std::uint8_t {
   kGeluTanhGrad,
   kMish,
   kMishGrad,
+  kPrelu,
   kPreluSlope,       // 1 where a > 0, and otherwise b.
   kPreluWeightGrad,  // 0 where a > 0, and otherwise a × b.
 };
@@ -28,6 +45,8 @@ struct MapStep {
   MapFunction function = MapFunction::kMultiply;
   int a = 0;
   int b = 0;  // The same as `a` for a function of one value.
+  float alpha = 0;
+  float beta = 0;
 };
 
 // Element-by-element arithmetic on tensors of one shape. A stride of zero broadcasts an input.

@@ -11,7 +11,7 @@ namespace {
 constexpr Index kLongestPad = Index{1} << 40;
 
 const char* name_of(PadMode mode) {
-  return std::array{"reflect", "replicate", "circular"}[static_cast<std::size_t>(mode)];
+  return std::array{"constant", "reflect", "replicate", "circular"}[static_cast<std::size_t>(mode)];
 }
 
 }  // namespace
@@ -21,10 +21,9 @@ void PadProblem::validate() const {
     fail("pad: the input is ", shape, ", but the pads are ", before, " and ", after);
   }
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Index most = shape[axis] == 0             ? 0
-                       : mode == PadMode::kReflect  ? shape[axis] - 1
-                       : mode == PadMode::kCircular ? shape[axis]
-                                                    : kLongestPad;
+    Index most = mode == PadMode::kConstant || shape[axis] > 0 ? kLongestPad : 0;
+    if (mode == PadMode::kReflect) most = std::max<Index>(shape[axis] - 1, 0);
+    if (mode == PadMode::kCircular) most = shape[axis];
     for (const Index pad : {before[axis], after[axis]}) {
       if (pad >= 0 && pad <= most) continue;
       fail("pad: axis ", axis, " of ", shape, " is padded by ", pad, ", but ", name_of(mode),

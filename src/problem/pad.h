@@ -1,13 +1,10 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 
-#include "cliffless/tensor.h"
+#include "cliffless/graph_ops.h"
 
 namespace cliffless {
-
-enum class PadMode : std::uint8_t { kReflect, kReplicate, kCircular };
 
 // Extends a tensor at both ends of each axis, with PyTorch's meanings.
 struct PadProblem {
@@ -15,6 +12,7 @@ struct PadProblem {
   Dims shape;
   Dims before;  // One for each axis, as is the next.
   Dims after;
+  float value = 0;  // Of constant padding, which has no backward pass here.
 
   // Throws Error unless the problem is valid. The next does so too.
   void validate() const;

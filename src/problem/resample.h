@@ -1,15 +1,13 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "cliffless/graph_ops.h"
 
 namespace cliffless {
-
-enum class Interpolation : std::uint8_t { kNearest, kLinear, kCubic };
 
 // The inputs that make one output, in rising order. Near an end some are the same.
 struct ResampleTaps {

@@ -20,6 +20,8 @@ INCLUDES = {
     "src/cpu/kernels": {"cliffless", "base", "problem", "hwy"},
     "src/cpu/cost": {"cliffless", "base", "cpu/runtime", "cpu/kernels"},
     **{f"src/cpu/{name}": {"cliffless", "base", "problem", *CPU_BASICS} for name in OPERATIONS},
+    "src/graph": {"cliffless", "base", "problem", *CPU_BASICS, *(f"cpu/{n}" for n in OPERATIONS)},
+    "src/onnxruntime": {"cliffless", "graph"},
     "src/trace": {"rapidjson"},
     "python/binding": {"cliffless", "base", "trace", "nanobind", "torch"}
     | {f"cpu/{name}" for name in OPERATIONS},
@@ -30,7 +32,7 @@ SYSTEM_FOLDERS = {"linux", "sys"}
 # A part of the package may import only from the layers before its own.
 LAYERS = [
     {"_native", "_tools.report", "_tools.allocator", "_tools.__init__", "_torch_internals"},
-    {"_conv_problem"},
+    {"_conv_problem", "onnxruntime"},
     {"_arrays", "_tools.layers"},
     {"_conv", "_tools.explain", "_tools.doctor"},
     {"torch", "_tools.diagnose"},

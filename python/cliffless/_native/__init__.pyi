@@ -1,6 +1,7 @@
 import enum
 from collections.abc import Sequence
 
+from cliffless._native.graph import *  # noqa: F403
 from cliffless._native.norm import *  # noqa: F403
 from cliffless._native.operations import *  # noqa: F403
 from cliffless._native.pool import *  # noqa: F403

@@ -1,7 +1,7 @@
 import enum
 from collections.abc import Sequence
 
-from cliffless._native import Executor, Plan
+from cliffless._native import Executor, MapStep, Plan
 
 __all__ = ["NormKind", "NormPass", "NormPlan", "NormProblem", "NormStrides"]
 
@@ -33,6 +33,9 @@ class NormPlan(Plan):
 
     `vector_strides` are those of the weight, the bias, the running mean and variance, the mean and
     the inverse deviation. The gradients of the weight and the bias are dense.
+
+    Forward, a residual may follow. Backward with an `activation`, so must `gated`, `output` and
+    `bias`. src/cpu/norm/fusion.h describes these.
     """
 
     def __init__(
@@ -42,4 +45,6 @@ class NormPlan(Plan):
         strides: NormStrides,
         vector_strides: Sequence[int],
         executor: Executor | None = None,
+        activation: MapStep | None = None,
     ) -> None: ...
+    def is_staged(self) -> bool: ...

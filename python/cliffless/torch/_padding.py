@@ -19,7 +19,7 @@ from cliffless.torch._core.dispatch import (
     needs_graph,
     require_float32,
 )
-from cliffless.torch._core.overrides import Composite, Planned, Primitive
+from cliffless.torch._core.overrides import Composite, Override, Planned, Primitive
 from cliffless.torch._core.registry import is_on, stock_kernel
 from cliffless.torch._core.single import Description, SingleCall
 
@@ -152,4 +152,4 @@ def _primitives() -> Iterator[Primitive]:
             yield Primitive(backward, "pad_backward", partial(_backward, backward, mode, rank))
 
 
-OVERRIDES = (*_primitives(), Composite("_pad_circular", "pad", _circular))
+OVERRIDES: tuple[Override, ...] = (*_primitives(), Composite("_pad_circular", "pad", _circular))

@@ -70,6 +70,10 @@ def enabled(exclude: Iterable[str] = (), *, algorithm: str = "auto") -> Iterator
             _enforce()
 
 
+def all_overrides() -> list[Override]:
+    return [override for family in _FAMILIES.values() for override in family]
+
+
 def _choose(exclude: Iterable[str], algorithm: str) -> _Choice:
     excluded = {exclude} if isinstance(exclude, str) else set(exclude)
     if unknown := excluded - _FAMILIES.keys():

@@ -30,6 +30,12 @@ _CONTIGUOUS_GRADIENTS = "upsample_bicubic2d", "upsample_nearest3d"
 _TAPS = {Interpolation.nearest: 1, Interpolation.linear: 2, Interpolation.cubic: 4}
 
 
+def is_ambiguous(method: Interpolation, before: int, after: int, scale: float) -> bool:
+    """Whether some of PyTorch's kernels would go by the sizes, and others by the scale."""
+    is_shortcut = after == before or (after == 2 * before and method is Interpolation.nearest)
+    return is_shortcut and scale > 0 and scale * before != after
+
+
 def _problem(operator: str, shape: Shape, size: Shape, rest: Sequence[Any]) -> ResampleProblem:
     """`rest` is any `align_corners`, and then the scales that were given."""
     method, rank = _OPERATORS[operator]
@@ -38,9 +44,7 @@ def _problem(operator: str, shape: Shape, size: Shape, rest: Sequence[Any]) -> R
     aligns, *given = (False, *rest) if method is Interpolation.nearest else rest
     scales = [scale or 0.0 for scale in (*given, *[None] * rank)[:rank]]
     for before, after, scale in zip(shape[2:], size, scales, strict=True):
-        # Some of PyTorch's kernels go by the sizes here, and others by the scale.
-        is_shortcut = after == before or (after == 2 * before and method is Interpolation.nearest)
-        if is_shortcut and not aligns and scale > 0 and scale * before != after:
+        if not aligns and is_ambiguous(method, before, after, scale):
             raise Declined("a scale that rounds to the same size, or to twice it")
     problem = ResampleProblem(method, shape, size, scales, aligns)
     try:

@@ -5,6 +5,7 @@
 
 #include "cliffless/conv.h"
 #include "cpu/conv/task_graph.h"
+#include "cpu/conv/use.h"
 
 namespace cliffless {
 
@@ -19,6 +20,7 @@ struct Table;
 struct PlannerOverrides {
   const kernels::Table* table = nullptr;
   const cost::Rates* rates = nullptr;
+  conv::Use use;
 };
 
 // Makes plans. Tests and benchmarks call it to see those that were not chosen.
@@ -31,6 +33,7 @@ struct ConvPlanner {
 
   // The cycles of one core, estimated anew by what its rates now hold.
   static double estimate(const ConvPlan& plan);
+  static const ConvPlan::State& state(const ConvPlan& plan) { return *plan.state_; }
   static int workers(const ConvPlan& plan);
 
   // The pieces that threads share out.

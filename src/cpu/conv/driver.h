@@ -8,6 +8,7 @@ namespace cliffless::conv {
 
 struct Task {
   Index index;
+  int worker;
   bool has_following;  // Whether the same worker takes the next one too.
 };
 
@@ -19,7 +20,8 @@ void for_each_task(const Owner& owner, Index count, const Team& team, Arena aren
   team.share(count, [&](int worker, TaskQueue& queue) {
     Arena own = arena.for_worker(worker, bytes);
     typename Owner::Scratch scratch(owner, own);
-    for (Index index = 0; queue.claim(index);) body(Task{index, queue.has_following()}, scratch);
+    for (Index index = 0; queue.claim(index);)
+      body(Task{index, worker, queue.has_following()}, scratch);
   });
 }
 
@@ -40,7 +42,17 @@ class Forward : public Schedule {
  public:
   using Schedule::Schedule;
 
-  void share(int workers) final { share_tiles(kOutputSet, workers, 1); }
+  void share(int workers) final {
+    if (job_.use.has_tail) {
+      shrink(kOutputSet, [&](const Extents& size) {
+        return output_floats(size_of(self().channels_of(box_of(size)))) <=
+               blocking::tiles::kTailShare * job_.l2_floats();
+      });
+    }
+    share_tiles(kOutputSet, workers, 1);
+  }
+
+  double packing_cycles() const final { return self().packing(1).cycles(); }
   Index tasks() const final { return tiling_.count_over(kOutputSet); }
   Index worker_bytes() const final { return bytes_of<typename Derived::Scratch>(self()); }
 
@@ -50,7 +62,8 @@ class Forward : public Schedule {
     for (Index task = 0; task < tasks(); ++task) {
       tiles.tasks.push_back(output_floats(size_of(box_of_task(task))));
     }
-    return {packs, tiles.scale_to(estimate() - packs.cycles())};
+    tiles.scale_to(estimate() - packs.cycles());
+    return job_.use.keeps_weights ? TaskGraph{tiles} : TaskGraph{packs, tiles};
   }
 
   bool run(const Operands& operands, const Team& team, Arena arena) const final {
@@ -59,6 +72,7 @@ class Forward : public Schedule {
       const Tile tile{task, box, operands.result + problem().out.offset(box),
                       operands.epilogue.from(problem().channel_of(box))};
       self().compute(operands, tile, scratch);
+      if (operands.finish) operands.finish(box, task.worker);
     });
     return true;
   }

@@ -87,12 +87,18 @@ Schedules list_schedules(const conv::Job& job, ConvPass pass, bool allows_winogr
 }
 
 // Those that fit, cheapest first.
-std::vector<Candidate> weigh(Schedules schedules) {
+std::vector<Candidate> weigh(const conv::Job& job, Schedules schedules) {
   std::vector<Candidate> candidates;
   for (std::unique_ptr<conv::Schedule>& schedule : schedules) {
     if (!schedule->fits()) continue;
     schedule->lay_out();
-    const double cycles = schedule->estimate();
+    double cycles = schedule->estimate();
+    if (job.use.keeps_weights) {
+      const double floats = real(std::max(schedule->packed_floats(), job.problem.weights()));
+      const cost::Rates& rates = job.model.rates();
+      cycles = job.model.overlapped(std::max(cycles - schedule->packing_cycles(), 0.0),
+                                    floats * (job.use.has_cold_weights ? rates.memory : rates.l3));
+    }
     ensure(cycles >= 0 && std::isfinite(cycles), "an estimate is finite");
     candidates.push_back({std::move(schedule), cycles});
   }
@@ -127,7 +133,8 @@ Choice choose_for_server(conv::Job job, ConvPass pass, bool allows_winograd, dou
   double quickest = HUGE_VAL;
   const Index most_splits = pass == ConvPass::kGradWeight ? 2 * server.threads : 1;
   for (; job.least_splits <= most_splits; job.least_splits *= 2) {
-    const std::vector<Candidate> candidates = weigh(list_schedules(job, pass, allows_winograd));
+    const std::vector<Candidate> candidates =
+        weigh(job, list_schedules(job, pass, allows_winograd));
     if (candidates.front().cycles >= most_cycles) break;
     for (std::size_t rank = 0; rank < candidates.size(); ++rank) {
       const auto& [schedule, cycles] = candidates[rank];
@@ -147,29 +154,30 @@ Choice choose_for_server(conv::Job job, ConvPass pass, bool allows_winograd, dou
 
 // The chosen one first.
 std::vector<Candidate> rank_candidates(conv::Job& job, ConvPass pass, bool allows_winograd) {
-  std::vector<Candidate> candidates = weigh(list_schedules(job, pass, allows_winograd));
+  std::vector<Candidate> candidates = weigh(job, list_schedules(job, pass, allows_winograd));
   const Choice choice = choose_for_server(job, pass, allows_winograd, candidates.front().cycles);
   if (choice.least_splits > 1) {
     job.least_splits = choice.least_splits;
-    candidates = weigh(list_schedules(job, pass, allows_winograd));
+    candidates = weigh(job, list_schedules(job, pass, allows_winograd));
   }
   const auto chosen = candidates.begin() + static_cast<std::ptrdiff_t>(choice.rank);
   std::rotate(candidates.begin(), chosen, chosen + 1);
   return candidates;
 }
 
-Index bytes_for(const Candidate& candidate, int workers) {
+Index bytes_for(const Candidate& candidate, int workers, conv::Use use) {
   if (candidate.schedule == nullptr) return 0;
   const conv::Schedule& schedule = *candidate.schedule;
   ensure(schedule.tasks() > 0, "a schedule has a task");
-  return round_up(schedule.packed_floats() * kFloatBytes, kLineBytes) + schedule.shared_bytes() +
+  const Index packed = use.keeps_weights ? 0 : schedule.packed_floats();
+  return round_up(packed * kFloatBytes, kLineBytes) + schedule.shared_bytes() +
          workers * schedule.worker_bytes();
 }
 
 }  // namespace
 
 Candidate conv::exact_weight_grad(const Job& job) {
-  return first_exact(weigh(list_schedules(job, ConvPass::kGradWeight, false)));
+  return first_exact(weigh(job, list_schedules(job, ConvPass::kGradWeight, false)));
 }
 
 std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPass pass,
@@ -190,7 +198,7 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
                          .input_shape = problem.input_shape(),
                          .weight_shape = problem.weight_shape(),
                          .output_shape = problem.output_shape(),
-                         .job = {.model = model}};
+                         .job = {.model = model, .use = overrides.use}};
   const bool is_bias = pass == ConvPass::kGradBias;
   const ConvStrides checked{checked_strides("the input", common.input_shape, strides.input,
                                             !is_bias, pass == ConvPass::kGradInput),
@@ -220,8 +228,9 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
     if (&candidate != &exact) candidate.schedule->share(state->workers);
     state->chosen = candidate;
     if (candidate.schedule->needs_fallback()) state->fallback = exact;
-    state->workspace_bytes += static_cast<std::size_t>(std::max(
-        bytes_for(state->chosen, state->workers), bytes_for(state->fallback, state->workers)));
+    state->workspace_bytes += static_cast<std::size_t>(
+        std::max(bytes_for(state->chosen, state->workers, overrides.use),
+                 bytes_for(state->fallback, state->workers, overrides.use)));
     plans.push_back(ConvPlan(std::move(state)));
   }
   return plans;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "cpu/conv/task_graph.h"
 #include "cpu/conv/tiling.h"
+#include "cpu/conv/use.h"
 #include "cpu/cost/model.h"
 #include "cpu/runtime/arena.h"
 #include "cpu/runtime/team.h"
@@ -21,6 +23,7 @@ struct Job {
   // Equal terms all round the same way, so their error grows with their count and not its root.
   // Then this is the most terms of a partial sum, which only the channel-lane schedules heed.
   std::optional<Index> short_sum;
+  Use use;
   Index least_splits = 1;  // Of a weight gradient, where its pixels allow that many.
 
   Index most_terms(Index usual) const { return std::min(usual, short_sum.value_or(usual)); }
@@ -51,8 +54,9 @@ struct Operands {
   const float* in = nullptr;
   const float* other = nullptr;  // The weight, or for a weight gradient the output's gradient.
   float* result = nullptr;
-  kernels::Epilogue epilogue;     // Of a correlation.
-  const float* packed = nullptr;  // What pack() made of the weight.
+  kernels::Epilogue epilogue;                   // Of a correlation.
+  const float* packed = nullptr;                // What pack() made of the weight.
+  std::function<void(const Box&, int)> finish;  // Gets each finished tile, and its worker.
 };
 
 // One way to do a job. Its constructor cuts tiles, and fixes whatever decides the order of a sum.
@@ -80,6 +84,9 @@ class Schedule {
   virtual TaskGraph task_graph(int workers) const = 0;
   virtual std::string describe() const = 0;
 
+  // Two schedules with one name pack the same weights in the same way.
+  virtual std::string packing_name() const { return "none"; }
+  virtual double packing_cycles() const { return 0; }  // A part of the estimate.
   virtual Index packed_floats() const { return 0; }
   virtual Index shared_bytes() const { return 0; }
   virtual Index worker_bytes() const = 0;

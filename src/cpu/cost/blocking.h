@@ -25,6 +25,8 @@ inline constexpr double kTaskFloats = 2000;
 inline constexpr double kRowFloats = 12;
 // Tiles are not cut further once the last worker finishes this close to the average.
 inline constexpr double kBalanced = 1.05;
+// Of L2, for a tile of outputs that further steps will read.
+inline constexpr double kTailShare = 0.5;
 // Up to this many workers cut tiles so little that their waste is guide enough.
 inline constexpr int kFewWorkers = 2;
 // Starting a new piece of memory costs about as much as streaming this many floats.
@@ -284,6 +286,8 @@ inline constexpr Index kNearL2s = 16;
 // The least positions of a split, by column and by line, that repay keeping its sums.
 inline constexpr Index kSplitLines = 96;
 inline constexpr Index kSplitLength = 4096;
+// What is written and then read again by a fused step stays in L1.
+inline constexpr Index kFusedFloats = 2048;
 // Enough for a large machine. Both bound the sums that are kept.
 inline constexpr Index kMostSplits = 64;
 inline constexpr Index kEnoughJobs = 128;
@@ -308,6 +312,22 @@ inline constexpr double kRunningElements = 32768;
 // Filling their buffers and emptying them costs as much as this many taps.
 inline constexpr double kRunningCopyTaps = 10;
 }  // namespace pool
+
+namespace graph {
+// With fewer output channels, a convolution writes planes.
+inline constexpr Index kFewestLaneChannels = 8;
+}  // namespace graph
+
+namespace chain {
+// Layers are joined if what lies between them would fill this many L2s.
+inline constexpr double kLeastL2s = 2;
+// The share of L2 that a band and the weights should take, and may.
+inline constexpr double kBandShare = 0.75;
+inline constexpr double kMostBandShare = 1.25;
+inline constexpr Index kRowUnit = 4;  // What the depthwise kernel computes together.
+// How much more a first layer may compute, for the halos.
+inline constexpr double kMostRepeated = 1.26;
+}  // namespace chain
 
 namespace layer_norm {
 // A tile stays in L1 between its sweeps. One that is transposed needs longer runs.

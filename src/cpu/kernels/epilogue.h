@@ -9,6 +9,15 @@ namespace cliffless::kernels {
 struct Epilogue {
   bool accumulate = false;      // Adds what the output holds.
   const float* bias = nullptr;  // Dense, a value for each output channel.
+  bool clamps = false;          // Last of all, to these bounds. A NaN passes.
+  float low = 0;
+  float high = 0;
+
+  void clamp_to(float least, float most) {
+    clamps = true;
+    low = least;
+    high = most;
+  }
 
   // For the output channels from `first` on.
   Epilogue from(Index first) const {

@@ -23,6 +23,8 @@ struct MapRows {
   Index out_step = 0;
   Index rows = 0;
   Index columns = 0;
+  float alpha = 0;
+  float beta = 0;
 };
 
 }  // namespace cliffless::kernels

@@ -15,9 +15,15 @@ using kernels::FarSide;
 
 constexpr int kRows = kInner - 1;
 
+// The axes of a map's tensors, in the order of its loops.
+struct Layout {
+  grid::Sizes size;
+  std::vector<grid::Sizes> steps;
+};
+
 class Map final : public TaskOperation<Map> {
  public:
-  Map(const MapProblem& problem, grid::Merged layout, const cost::Model& model)
+  Map(const MapProblem& problem, const Layout& layout, const cost::Model& model)
       : table_(model.table()),
         inputs_(problem.inputs),
         steps_(problem.steps),
@@ -60,7 +66,25 @@ class Map final : public TaskOperation<Map> {
   };
 
   void compute(Tensors tensors, Index task, Scratch& scratch) const {
-    const grid::Box box = tiles_.at(task);
+    compute_tile(tensors, tiles_.at(task), scratch);
+  }
+
+  // `box` has the axes of the layout.
+  void compute_box(Tensors tensors, grid::Box box, Scratch& scratch) const {
+    std::swap(box[row_axis_], box[kRows]);
+    grid::Tiles parts(grid::size_of(box));
+    const Index columns = std::min(parts.total[kInner], tiles_.size[kInner]);
+    parts.size = {1, 1, 1, std::min(parts.total[kRows], buffer_floats_ / columns), columns};
+    for (Index index = 0, count = parts.count(); index < count; ++index) {
+      grid::Box tile = parts.at(index);
+      for (int axis = 0; axis < grid::kAxes; ++axis) {
+        tile[axis] = {box[axis].begin + tile[axis].begin, box[axis].begin + tile[axis].end};
+      }
+      compute_tile(tensors, tile, scratch);
+    }
+  }
+
+  void compute_tile(Tensors tensors, const grid::Box& box, Scratch& scratch) const {
     const grid::Sizes size = grid::size_of(box);
     const grid::Sizes dense = grid::dense_steps(size);
     const auto in_tensor = [&](const Value& value) {
@@ -82,7 +106,7 @@ class Map final : public TaskOperation<Map> {
           return kernels::MapOperand{at.data, at.row_step, at.column_step};
         };
         table_.map({step.function, operand(step.a), operand(step.b), place.data, place.row_step,
-                    size[kRows], size[kInner]});
+                    size[kRows], size[kInner], step.alpha, step.beta});
       }
       if (!value.is_staged()) continue;
       if (index < inputs_) {
@@ -112,6 +136,7 @@ class Map final : public TaskOperation<Map> {
     for (int axis = 0; is_staged_ && axis < kInner && !transposes; ++axis) {
       transposes = staged->steps[axis] == 1;
       if (!transposes) continue;
+      row_axis_ = axis;
       std::swap(tiles_.total[axis], tiles_.total[kRows]);
       for (Value& value : values_) std::swap(value.steps[axis], value.steps[kRows]);
     }
@@ -132,8 +157,28 @@ class Map final : public TaskOperation<Map> {
   std::vector<Value> values_;
   grid::Tiles tiles_;
   bool is_staged_ = false;
+  int row_axis_ = kRows;  // Of the layout.
   Index buffer_count_ = 0;
   Index buffer_floats_ = 0;
+};
+
+class MapByBoxes final : public BoxMap {
+ public:
+  MapByBoxes(const MapProblem& problem, const grid::Order& order, const Layout& layout,
+             const cost::Model& model)
+      : order_(order), map_(problem, layout, model), bytes_(bytes_of<Map::Scratch>(map_)) {}
+
+  Index worker_bytes() const override { return bytes_; }
+
+  void run(Operation::Tensors tensors, const grid::Box& box, Arena arena) const override {
+    Map::Scratch scratch(map_, arena);
+    map_.compute_box(tensors, grid::reordered(box, order_), scratch);
+  }
+
+ private:
+  grid::Order order_;
+  Map map_;
+  Index bytes_;
 };
 
 }  // namespace
@@ -148,8 +193,17 @@ std::unique_ptr<Operation> plan_map(const MapProblem& problem,
   }
   ensure(!problem.results.empty() && strides.size() == problem.inputs + problem.results.size(),
          "each tensor of a map has strides");
-  return std::make_unique<Map>(problem, grid::Merged(problem.shape, strides, problem.inputs),
-                               model);
+  const grid::Merged merged(problem.shape, strides, problem.inputs);
+  return std::make_unique<Map>(problem, Layout{merged.size, merged.steps}, model);
+}
+
+std::unique_ptr<BoxMap> plan_box_map(const MapProblem& problem, const grid::Sizes& size,
+                                     const std::vector<grid::Sizes>& steps,
+                                     const cost::Model& model) {
+  const grid::Order order = grid::memory_order(size, steps.back());
+  Layout layout{grid::reordered(size, order)};
+  for (const grid::Sizes& each : steps) layout.steps.push_back(grid::reordered(each, order));
+  return std::make_unique<MapByBoxes>(problem, order, layout, model);
 }
 
 }  // namespace cliffless

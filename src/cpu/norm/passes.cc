@@ -178,15 +178,20 @@ struct Totals {
 // With d = input - mean, and averages over a set,
 //   grad_input = inverse * (weight * grad - avg(weight * grad)
 //                           - d * inverse² * avg(weight * grad * d)).
-void backward_from_moments(const Schedule& s, const NormBackward& t, Unit& unit,
-                           const Totals& totals, Index first_total) {
+void backward_from_moments(const Schedule& s, const NormBackward& t, const Fusion& fusion,
+                           Unit& unit, const Totals& totals, Index first_total) {
   const Index first = first_set(s, unit);
   const Index width = s.set_channels;
   const Index sets = unit.channels.size() / width;
   for (Index set = 0; set < sets; ++set) {
     std::fill_n(unit.center + set * width, width, at(t.mean, first + set));
   }
-  unit.reduce({t.input.data, t.grad_output.data});
+  for (Index c = 0; fusion.gated != nullptr && c < unit.channels.size(); ++c) {
+    const Index channel = unit.channels.begin + c;
+    unit.scale[c] = value_or(t.weight, channel, 1) * at(t.inverse_deviation, first + c / width);
+    unit.shift[c] = value_or(fusion.bias, channel, 0);
+  }
+  unit.reduce({t.input.data, t.grad_output.data}, fusion);
   const double share = 1 / s.set_size;
   for (Index set = 0; set < sets; ++set) {
     const float center = at(t.mean, first + set);
@@ -216,8 +221,8 @@ void backward_from_moments(const Schedule& s, const NormBackward& t, Unit& unit,
       unit.shift[c] = static_cast<float>(shift);
     }
   }
-  if (t.grad_input.data != nullptr)
-    unit.apply({t.input.data, t.grad_output.data, t.grad_input.data});
+  const float* const grad = fusion.gated != nullptr ? fusion.gated : t.grad_output.data;
+  if (t.grad_input.data != nullptr) unit.apply({t.input.data, grad, t.grad_input.data});
 }
 
 void backward_from_running(const Schedule& s, const NormBackward& t, Unit& unit,
@@ -256,7 +261,8 @@ Index workspace_bytes(const Schedule& schedule, NormPass pass) {
          schedule.workers * bytes_of<Scratch>(schedule);
 }
 
-void forward(const Schedule& schedule, const NormForward& tensors, const Team& team, Arena arena) {
+void forward(const Schedule& schedule, const NormForward& tensors, const Fusion& fusion,
+             const Team& team, Arena arena) {
   for_each_unit(schedule, team, arena, [&](UnitState& state, Index) {
     if (schedule.kind == NormKind::kRunning) {
       forward_from_running(schedule, tensors, state.unit);
@@ -264,12 +270,12 @@ void forward(const Schedule& schedule, const NormForward& tensors, const Team& t
       find_moments(schedule, tensors.input.data, state);
       forward_from_moments(schedule, tensors, state);
     }
-    state.unit.apply({.in = tensors.input.data, .out = tensors.output.data});
+    state.unit.apply({.in = tensors.input.data, .out = tensors.output.data}, fusion);
   });
 }
 
-void backward(const Schedule& schedule, const NormBackward& tensors, const Team& team,
-              Arena arena) {
+void backward(const Schedule& schedule, const NormBackward& tensors, const Fusion& fusion,
+              const Team& team, Arena arena) {
   if (!tensors.grad_input.data && !tensors.grad_weight.data && !tensors.grad_bias.data) return;
   const Totals totals(schedule, arena);
   for_each_unit(schedule, team, arena, [&](UnitState& state, Index part) {
@@ -282,7 +288,7 @@ void backward(const Schedule& schedule, const NormBackward& tensors, const Team&
       std::fill_n(totals.weight + first_total, unit.channels.size(), 0.0);
       std::fill_n(totals.bias + first_total, unit.channels.size(), 0.0);
     }
-    backward_from_moments(schedule, tensors, unit, totals, first_total);
+    backward_from_moments(schedule, tensors, fusion, unit, totals, first_total);
   });
   const KernelFloatMode mode;
   write_totals(schedule, totals.weight, tensors.grad_weight);

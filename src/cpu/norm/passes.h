@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cliffless/norm.h"
+#include "cpu/norm/fusion.h"
 #include "cpu/norm/schedule.h"
 #include "cpu/runtime/arena.h"
 #include "cpu/runtime/team.h"
@@ -10,7 +11,9 @@ namespace cliffless::norm {
 Index workspace_bytes(const Schedule& schedule, NormPass pass);
 
 // The tensors have been checked.
-void forward(const Schedule& schedule, const NormForward& tensors, const Team& team, Arena arena);
-void backward(const Schedule& schedule, const NormBackward& tensors, const Team& team, Arena arena);
+void forward(const Schedule& schedule, const NormForward& tensors, const Fusion& fusion,
+             const Team& team, Arena arena);
+void backward(const Schedule& schedule, const NormBackward& tensors, const Fusion& fusion,
+              const Team& team, Arena arena);
 
 }  // namespace cliffless::norm

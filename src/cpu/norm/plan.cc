@@ -39,10 +39,13 @@ struct CLIFFLESS_HIDDEN NormPlan::State {
   std::string describe() const { return text(schedule.describe(), ", ", to_string(isa)); }
 
   template <class Pass, class Tensors>
-  void run(Pass compute, const Tensors& tensors, const Resources& resources) const {
+  void run(Pass compute, const Tensors& tensors, const norm::Fusion& fusion,
+           const Resources& resources) const {
+    ensure(!schedule.is_staged() || (fusion.residual == nullptr && fusion.gated == nullptr),
+           "a staged norm fuses only an activation");
     check_resources("norm", resources, workspace_bytes, isa);
     const CallLog log;
-    compute(schedule, tensors, Team(resources.executor, schedule.workers),
+    compute(schedule, tensors, fusion, Team(resources.executor, schedule.workers),
             Arena(resources.workspace.data()));
     if (log.is_on()) log.write(problem.to_string(), name_of(pass), describe());
   }
@@ -75,7 +78,18 @@ std::size_t NormPlan::workspace_bytes() const { return state_->workspace_bytes; 
 std::string NormPlan::describe() const { return state_->describe(); }
 
 void NormPlan::forward(const NormForward& tensors, const Resources& resources) const {
-  const State& state = *state_;
+  NormPlanner::forward(*this, tensors, {}, resources);
+}
+
+void NormPlan::backward(const NormBackward& tensors, const Resources& resources) const {
+  NormPlanner::backward(*this, tensors, {}, resources);
+}
+
+bool NormPlanner::is_staged(const NormPlan& plan) { return plan.state_->schedule.is_staged(); }
+
+void NormPlanner::forward(const NormPlan& plan, const NormForward& tensors,
+                          const norm::Fusion& fusion, const Resources& resources) {
+  const NormPlan::State& state = *plan.state_;
   const Dims& shape = state.problem.shape;
   const NormKind kind = state.problem.kind;
   state.check_pass(NormPass::kForward);
@@ -93,11 +107,12 @@ void NormPlan::forward(const NormForward& tensors, const Resources& resources) c
     check_vector("running_mean", tensors.running_mean, shape[1], use);
     check_vector("running_variance", tensors.running_variance, shape[1], use);
   }
-  state.run(norm::forward, tensors, resources);
+  state.run(norm::forward, tensors, fusion, resources);
 }
 
-void NormPlan::backward(const NormBackward& tensors, const Resources& resources) const {
-  const State& state = *state_;
+void NormPlanner::backward(const NormPlan& plan, const NormBackward& tensors,
+                           const norm::Fusion& fusion, const Resources& resources) {
+  const NormPlan::State& state = *plan.state_;
   const Dims& shape = state.problem.shape;
   state.check_pass(NormPass::kBackward);
   check_tensor("norm", "grad_output", tensors.grad_output, shape, state.strides.output);
@@ -115,7 +130,7 @@ void NormPlan::backward(const NormBackward& tensors, const Resources& resources)
   }
   check_vector("grad_weight", tensors.grad_weight, shape[1], Use::kWrittenIfGiven);
   check_vector("grad_bias", tensors.grad_bias, shape[1], Use::kWrittenIfGiven);
-  state.run(norm::backward, tensors, resources);
+  state.run(norm::backward, tensors, fusion, resources);
 }
 
 }  // namespace cliffless

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cliffless/norm.h"
+#include "cpu/norm/fusion.h"
 
 namespace cliffless {
 
@@ -15,6 +16,11 @@ struct NormPlanner {
                        const Machine& machine, const kernels::Table* table);
 
   // The pieces that threads share out at a time.
+  static bool is_staged(const NormPlan& plan);
+  static void forward(const NormPlan& plan, const NormForward& tensors, const norm::Fusion& fusion,
+                      const Resources& resources);
+  static void backward(const NormPlan& plan, const NormBackward& tensors,
+                       const norm::Fusion& fusion, const Resources& resources);
   static Index tasks(const NormPlan& plan);
 };
 

@@ -1,5 +1,8 @@
 #include "cpu/norm/sweep.h"
 
+#include "cpu/cost/blocking.h"
+#include "cpu/kernels/map.h"
+
 namespace cliffless::norm {
 namespace {
 
@@ -31,6 +34,20 @@ void add_columns(const float* columns, Index count, Index spread, Index channels
       for (Index c = 0; c < channels; ++c) sums[c] += columns[c * spread + k];
     }
   }
+}
+
+// Sets the block's `out` to step(a, b), where both have the same steps as it.
+void map_block(const kernels::Table& table, const MapStep& step, const NormBlock& block,
+               const float* a, const float* b) {
+  table.map({step.function,
+             {a, block.out_step},
+             {b, block.out_step},
+             block.out,
+             block.out_step,
+             block.lines,
+             block.length,
+             step.alpha,
+             step.beta});
 }
 
 }  // namespace
@@ -186,18 +203,60 @@ void Unit::widen(float* coefficients) const {
   }
 }
 
-void Unit::reduce(const Data& data) {
+// Calls body(part) for parts of a block that stay in L1.
+template <class Body>
+void Unit::for_each_part(const NormBlock& block, const Body& body) const {
+  using blocking::norm::kFusedFloats;
+  const Index length = schedule_.by_column ? block.length : std::min(block.length, kFusedFloats);
+  const Index lines = std::max<Index>(kFusedFloats / length, 1);
+  for (Index line = 0; line < block.lines; line += lines) {
+    for (Index column = 0; column < block.length; column += length) {
+      NormBlock part = block;
+      part.streams = false;
+      part.lines = std::min(lines, block.lines - line);
+      part.length = std::min(length, block.length - column);
+      part.in += line * block.in_step + column;
+      part.out += line * block.out_step + column;
+      if (!schedule_.by_column) {
+        for (const float** const each : {&part.center, &part.scale, &part.shift}) *each += line;
+      }
+      body(part);
+    }
+  }
+}
+
+// Writes the gradient before the activation to the block's `out`.
+void Unit::gate(const Data& data, const Fusion& fusion, const NormBlock& block) const {
+  NormBlock forward = block;
+  forward.grad = nullptr;
+  for_each_part(forward, [&](const NormBlock& part) {
+    const Index offset = part.out - fusion.gated;
+    if (fusion.output == nullptr) kernels_.apply(part);
+    map_block(*schedule_.table, *fusion.activation, part,
+              fusion.output == nullptr ? part.out : fusion.output + offset, data.grad + offset);
+  });
+}
+
+void Unit::reduce(const Data& data, const Fusion& fusion) {
   const Schedule& s = schedule_;
   const Index split_sums = round_up(s.unit_channels, kLineFloats / 2);
   const int kinds = data.grad != nullptr ? 3 : 2;
   widen(center);
+  if (fusion.gated != nullptr) {
+    for (float* const coefficients : {scale, shift}) widen(coefficients);
+  }
   for_each_patch(false, [&](Index split, const Patch& patch, const Scratch& scratch) {
     const Index first = split * split_sums;
     for (int k = 0; k < kinds; ++k) {
       std::fill_n(sums[k] + first + patch.channels.begin - channels.begin, patch.channels.size(),
                   0.0);
     }
-    for_each_block(data, patch, scratch, [&](const NormBlock& block, Range local) {
+    for_each_block(data, patch, scratch, [&](NormBlock block, Range local) {
+      if (fusion.gated != nullptr) {
+        block.out = fusion.gated + (block.grad - data.grad);
+        gate(data, fusion, block);
+        block.grad = block.out;
+      }
       kernels_.reduce(block);
       for (int k = 0; k < kinds; ++k) {
         add_columns(block.sums[k], s.by_column ? block.length : block.lines, s.spread, local.size(),
@@ -212,13 +271,23 @@ void Unit::reduce(const Data& data) {
   }
 }
 
-void Unit::apply(const Data& data) {
+void Unit::apply(const Data& data, const Fusion& fusion) {
   for (float* const coefficients : {center, scale, shift}) widen(coefficients);
   if (data.in != nullptr && data.grad != nullptr) widen(grad_scale);
   const bool follows_reduce = schedule_.kind != NormKind::kRunning;
   for_each_patch(follows_reduce, [&](Index, const Patch& patch, const Scratch& scratch) {
-    for_each_block(data, patch, scratch,
-                   [&](const NormBlock& block, Range) { kernels_.apply(block); });
+    for_each_block(data, patch, scratch, [&](const NormBlock& block, Range) {
+      if (!fusion.activation && fusion.residual == nullptr) return kernels_.apply(block);
+      for_each_part(block, [&](const NormBlock& part) {
+        kernels_.apply(part);
+        if (fusion.residual != nullptr) {
+          map_block(*schedule_.table, {MapFunction::kAdd}, part, part.out,
+                    fusion.residual + (part.out - data.out));
+        }
+        if (fusion.activation)
+          map_block(*schedule_.table, *fusion.activation, part, part.out, part.out);
+      });
+    });
   });
 }
 

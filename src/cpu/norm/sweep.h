@@ -5,6 +5,7 @@
 #include <array>
 
 #include "cpu/kernels/norm.h"
+#include "cpu/norm/fusion.h"
 #include "cpu/norm/schedule.h"
 #include "cpu/runtime/arena.h"
 #include "cpu/runtime/team.h"
@@ -35,9 +36,9 @@ class Unit {
   void staff(const Team* team, const Arena& scratch);
 
   // Fills `sums` from `center`, as the kernels' reduce does.
-  void reduce(const Data& data);
+  void reduce(const Data& data, const Fusion& fusion = {});
   // As the kernels' apply does.
-  void apply(const Data& data);
+  void apply(const Data& data, const Fusion& fusion = {});
 
   Index sample = 0;
   Range channels;
@@ -55,6 +56,9 @@ class Unit {
   template <class Body>
   void for_each_block(const Data& data, const Patch& patch, const Scratch& scratch,
                       const Body& body) const;
+  template <class Body>
+  void for_each_part(const kernels::NormBlock& block, const Body& body) const;
+  void gate(const Data& data, const Fusion& fusion, const kernels::NormBlock& block) const;
   void widen(float* coefficients) const;
 
   const Schedule& schedule_;

@@ -3,6 +3,8 @@
 
 #include "cpu/pad/plan.h"
 
+#include <optional>
+
 #include "base/text.h"
 #include "cpu/kernels/box_copy.h"
 
@@ -40,7 +42,8 @@ Segments segments_of(PadMode mode, Index size, Index before, Index after) {
         {{before, 0, 1, size}, {0, first, step, before}, {before + size, last, step, after}}};
   };
   if (mode == PadMode::kReflect) return with_ends(before, size - 2, -1);
-  return mode == PadMode::kReplicate ? with_ends(0, size - 1, 0) : with_ends(size - before, 0, 1);
+  if (mode == PadMode::kCircular) return with_ends(size - before, 0, 1);
+  return with_ends(0, std::max<Index>(size - 1, 0), 0);
 }
 
 class Pad final : public TaskOperation<Pad> {
@@ -49,6 +52,7 @@ class Pad final : public TaskOperation<Pad> {
       const cost::Model& model)
       : table_(model.table()),
         is_backward_(is_backward),
+        constant_(problem.mode == PadMode::kConstant ? std::optional(problem.value) : std::nullopt),
         tiles_(grid::widened(is_backward ? problem.shape : problem.output_shape(), 1)) {
     const grid::Order order = grid::memory_order(tiles_.total, grid::widened(result, 0));
     const auto arranged = [&](const Dims& dims, Index filler) {
@@ -84,7 +88,7 @@ class Pad final : public TaskOperation<Pad> {
     grid::Sizes size{};
     grid::Sizes from_steps{};
     grid::Sizes to_steps{};
-    bool adds = false;
+    bool is_border = false;
   };
 
   // Chooses a segment on each axis from `axis` on.
@@ -100,13 +104,17 @@ class Pad final : public TaskOperation<Pad> {
       move.to += (is_backward_ ? part.input : part.output) * result_[axis];
       move.from_steps[axis] = (is_backward_ ? 1 : part.step) * source_[axis];
       move.to_steps[axis] = (is_backward_ ? part.step : 1) * result_[axis];
-      move.adds |= is_backward_ && &whole != segments_[axis].data();
+      move.is_border |= &whole != segments_[axis].data();
       visit(tile, axis + 1, move);
     }
   }
 
   void carry_out(Move move) const {
-    if (!move.adds) {
+    if (move.is_border && constant_) {
+      move.from = &*constant_;
+      move.from_steps = {};
+    }
+    if (!move.is_border || !is_backward_) {
       return kernels::box_copy(kernels::FarSide::kSource, move.size, move.from_steps, move.to_steps)
           .run(table_, move.from, move.to);
     }
@@ -127,6 +135,7 @@ class Pad final : public TaskOperation<Pad> {
 
   const kernels::Table& table_;
   bool is_backward_;
+  std::optional<float> constant_;
   grid::Tiles tiles_;  // Of the result. All axes are in the order of its memory.
   grid::Sizes source_{};
   grid::Sizes result_{};

@@ -55,6 +55,7 @@ HWY_INLINE Vec mul_add(Vec a, Vec b, Vec c) {
 }
 HWY_INLINE Vec neg_mul_add(Vec a, Vec b, Vec c) { return mul_add(sub(zero(), a), b, c); }
 HWY_INLINE Vec div(Vec a, Vec b) { return {a.low / b.low, a.high / b.high}; }
+HWY_INLINE Vec root(Vec value) { return {hn::Sqrt(value.low), hn::Sqrt(value.high)}; }
 HWY_INLINE Vec magnitude(Vec value) { return {hn::Abs(value.low), hn::Abs(value.high)}; }
 HWY_INLINE Vec with_sign(Vec positive, Vec sign) {
   return {hn::CopySignToAbs(positive.low, sign.low), hn::CopySignToAbs(positive.high, sign.high)};

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "[--trace DIR] [--leave-allocator] script.py [argument ...]"
     )
     parser.description = (
-        "Runs a script as python would, with the layers of PyTorch and Keras on cliffless, "
+        "Runs a script as python would, with PyTorch, Keras and ONNX Runtime on cliffless, "
         "then prints each distinct layer's calls, time, share of the roofline and plan "
         "to standard error."
     )
@@ -92,6 +92,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     # Importing PyTorch here would ignore what the script sets first, such as OMP_NUM_THREADS.
     after_import("torch", start_recording)
     after_import("keras", _enable_keras)
+    after_import("onnxruntime", _enable_onnxruntime)
     process = os.getpid()
     outcome = script.run(source, argv)
     if os.getpid() != process:  # A child that the script forked has come to the script's end.
@@ -101,7 +102,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     run = summary.Run(outcome.seconds, instruction_set, options.check, rank, allocator_left=left)
     if recorder is not None:
         recorder.stop(run, outcome.interrupted)
-    _write_to_standard_error(summary.render(run) + traced)
+    _write_to_standard_error(summary.render(run) + _engine_lines() + traced)
     status = _write_report(report_to, argv[0], run) if report_to else 0
     return outcome.finish() or (_MISMATCH_STATUS if run.mismatches() else status)
 
@@ -119,6 +120,34 @@ def _enable_keras() -> None:
     import cliffless.keras
 
     cliffless.keras.enable()
+
+
+def _enable_onnxruntime() -> None:
+    # The script may be in the midst of importing our own package for it.
+    import onnxruntime
+
+    construct = onnxruntime.InferenceSession.__init__
+
+    @functools.wraps(construct)
+    def construct_first(*arguments: object, **keywords: object) -> None:
+        from cliffless.onnxruntime._sessions import construct_with_provider
+
+        construct_with_provider(construct, arguments, keywords)
+
+    onnxruntime.InferenceSession.__init__ = construct_first
+
+
+def _engine_lines() -> str:
+    """What ran as whole graphs, and so has no rows of layers."""
+    lines = ""
+    if provider := sys.modules.get("cliffless.onnxruntime._provider"):
+        nodes, parts, runs = provider.counts()
+        lines += f"\nONNX Runtime: {nodes} nodes in {parts} parts ran {runs} times on cliffless.\n"
+    if (torch := sys.modules.get("cliffless.torch")) and (
+        runs := torch.stats()["ran"].get("graph")
+    ):
+        lines += f"\nParts of compiled models ran {runs} times on the graph engine.\n"
+    return lines
 
 
 def _write_to_standard_error(text: str) -> None:

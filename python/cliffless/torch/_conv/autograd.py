@@ -21,10 +21,16 @@ def convolve(
     bias: Tensor | None,
     geometry: Geometry,
     channels_last: bool | None = None,
+    is_compiled: bool = False,
 ) -> Tensor:
-    """As Forward, and differentiable. The caller has seen that the tensors `are_plain`."""
-    run = _apply if needs_graph(x, weight, bias) else _forward
-    output: Tensor = run(x, weight, bias, geometry, channels_last)
+    """As Forward, and differentiable. The caller has seen that the tensors `are_plain`.
+
+    A compiled layer keeps to our kernels whether or not they are enabled.
+    """
+    if needs_graph(x, weight, bias):
+        output: Tensor = _apply(x, weight, bias, geometry, channels_last, is_compiled)
+    else:
+        output = _forward(x, weight, bias, geometry, channels_last)
     return output
 
 
@@ -41,9 +47,10 @@ class _Convolution(torch.autograd.Function):
         bias: Tensor | None,
         geometry: Geometry,
         channels_last: bool | None,
+        is_compiled: bool,
     ) -> Any:
         ctx.save_for_backward(x, weight)
-        ctx.geometry, ctx.channels_last = geometry, channels_last
+        ctx.geometry, ctx.channels_last, ctx.is_compiled = geometry, channels_last, is_compiled
         return _forward(x, weight, bias, geometry, channels_last)
 
     @staticmethod
@@ -51,12 +58,13 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         wanted = _wanted_gradients(ctx)
-        if is_on("convolution") and not torch.is_grad_enabled() and are_plain(grad, x, weight):
+        is_ours = ctx.is_compiled or is_on("convolution")
+        if is_ours and not torch.is_grad_enabled() and are_plain(grad, x, weight):
             call = _plan_backward(grad, x, weight, ctx.geometry, wanted, ctx.channels_last)
-            return *execute(call, (grad, x, weight)), None, None
+            return *execute(call, (grad, x, weight)), None, None, None
         # Double backward and transforms need an operator that PyTorch knows.
         operator = torch.ops.aten.convolution_backward.default
-        return *backward_by(operator, (grad, x, weight), ctx.geometry, wanted), None, None
+        return *backward_by(operator, (grad, x, weight), ctx.geometry, wanted), None, None, None
 
 
 _apply = quick_apply(_Convolution)

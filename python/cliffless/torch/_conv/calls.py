@@ -56,6 +56,10 @@ class Geometry(NamedTuple):
 _algorithm = ConvAlgorithm.auto
 
 
+def current_algorithm() -> ConvAlgorithm:
+    return _algorithm
+
+
 def use_algorithm(algorithm: ConvAlgorithm) -> None:
     global _algorithm
     if algorithm is not _algorithm:

@@ -6,7 +6,7 @@ from cliffless._conv_problem import Shape, dense_strides
 
 
 def contiguous_strides(shape: Shape) -> Shape:
-    return _strides_in_order(shape, range(len(shape))[::-1])
+    return strides_in_order(shape, range(len(shape))[::-1])
 
 
 def elementwise_strides(shape: Shape, inputs: Sequence[Shape], broadcasts: bool = False) -> Shape:
@@ -19,7 +19,7 @@ def elementwise_strides(shape: Shape, inputs: Sequence[Shape], broadcasts: bool 
             if 0 in shape or all(_agree(shape, strides, layout) for strides in inputs):
                 return layout
         first = inputs[0]
-        dense = _strides_in_order(shape, sorted(range(len(shape)), key=first.__getitem__))
+        dense = strides_in_order(shape, sorted(range(len(shape)), key=first.__getitem__))
         if _agree(shape, first, dense) and all(strides == first for strides in inputs):
             return first
     order = list(range(len(shape)))[::-1]
@@ -32,7 +32,7 @@ def elementwise_strides(shape: Shape, inputs: Sequence[Shape], broadcasts: bool 
             if verdict > 0:
                 order[other], order[moving] = order[moving], order[other]
                 moving = other
-    return _strides_in_order(shape, order)
+    return strides_in_order(shape, order)
 
 
 def _compare(shape: Shape, inputs: Sequence[Shape], a: int, b: int) -> int:
@@ -50,7 +50,7 @@ def _agree(shape: Shape, strides: Shape, others: Shape) -> bool:
     return all(size == 1 or a == b for size, a, b in zip(shape, strides, others, strict=True))
 
 
-def _strides_in_order(shape: Shape, innermost_first: Sequence[int]) -> Shape:
+def strides_in_order(shape: Shape, innermost_first: Sequence[int]) -> Shape:
     strides, step = [0] * len(shape), 1
     for axis in innermost_first:
         strides[axis] = step

@@ -59,6 +59,13 @@ class Primitive:
         if self.boxed:
             self.boxed.turn(is_on)
 
+    def run(self, *arguments: Any) -> Any:
+        """Apart from the dispatcher, on plain tensors, whether or not it is on."""
+        planned = self._cache.value_for(*arguments)
+        if isinstance(planned, Declined):
+            raise Declined(*planned.verdict)
+        return self._answer(planned, arguments)
+
     def _make_entry(self, *arguments: Any) -> CacheEntry:
         try:
             planned = self._plan(*arguments)

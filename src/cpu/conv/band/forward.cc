@@ -28,6 +28,7 @@ class Bands final : public Forward<Bands> {
     BandWalk::Pixels pixels;
   };
 
+  std::string packing_name() const override { return "bands"; }
   Index packed_floats() const override { return walk_.floats_for(problem().groups); }
 
   Fork packing(int workers) const {

@@ -86,11 +86,12 @@ class ChannelLanes final : public Forward<ChannelLanes> {
     pass_[axes_.column] = even_piece(size[axes_.column], room, strip_width_);
     pass_[axes_.outer] = even_piece(size[axes_.outer], room / pass_[axes_.column]);
     const StripWeights own(problem(), axes_, strip_width_, pass_);
-    packs_per_task_ =
-        tiling_.count_over(kPixelSet) <= kMostRepacks && real(own.floats()) < kMaxStagedFloats / 4;
+    packs_per_task_ = !job_.use.keeps_weights && tiling_.count_over(kPixelSet) <= kMostRepacks &&
+                      real(own.floats()) < kMaxStagedFloats / 4;
     weights_.emplace(packs_per_task_ ? own
                                      : StripWeights(problem(), axes_, strip_width_, tiling_.total));
-    streams_ = !output_.is_copied() && terms_ <= kChunkTerms && tiling_.count(kIn) == 1 &&
+    streams_ = !job_.use.has_tail && !output_.is_copied() && terms_ <= kChunkTerms &&
+               tiling_.count(kIn) == 1 &&
                problem().out[kWidth] * problem().axes[kWidth].up <= kMostStreamedPixelFloats &&
                job_.outgrows_l3(problem().out_floats());
   }
@@ -186,6 +187,7 @@ class ChannelLanes final : public Forward<ChannelLanes> {
     kernels::Prefetcher* prefetcher;
   };
 
+  std::string packing_name() const override { return text(axes_.describe(), ' ', strip_width_); }
   Index packed_floats() const override { return packs_per_task_ ? 0 : weights_->floats(); }
 
   Tiling parts_to_pack(int workers) const {

@@ -220,6 +220,7 @@ class PixelLanes final : public Forward<PixelLanes> {
     kernels::Prefetcher* prefetcher;
   };
 
+  std::string packing_name() const override { return packs_weights_ ? "planes" : "none"; }
   Index packed_floats() const override { return packs_weights_ ? weights_.floats : 0; }
 
   Fork packing(int workers) const {

@@ -216,6 +216,10 @@ class Winograd final : public Forward<Winograd> {
     kernels::WinogradTransform output;
   };
 
+  std::string packing_name() const override {
+    return text(tiles_.describe(), ' ', own_weights_ ? 0 : strips_.width);
+  }
+
   Index packed_floats() const override {
     return own_weights_ ? 0 : problem().groups * weights_.floats;
   }

@@ -45,6 +45,13 @@ HWY_INLINE void finish_tile(const Epilogue& epilogue, const Place& place,
     }
   }
   if (epilogue.bias != nullptr) add_per_channel(epilogue.bias, place, sums);
+  if (epilogue.clamps) {
+    const Vec low = splat(epilogue.low);
+    const Vec high = splat(epilogue.high);
+    CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) {
+      CLIFFLESS_UNROLL for (Vec& sum : sums[r]) sum = at_most(at_least(sum, low), high);
+    }
+  }
   CLIFFLESS_UNROLL for (int r = 0; r < kRows; ++r) place.write(r, sums[r]);
 }
 

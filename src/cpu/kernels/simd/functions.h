@@ -14,6 +14,24 @@ HWY_INLINE Vec exp2(Vec x) {
   return mul_add(power.scale, power.excess, power.scale);
 }
 
+HWY_INLINE Vec between(Vec x, Vec low, Vec high) { return at_most(at_least(x, low), high); }
+HWY_INLINE Vec leaky(Vec x, Vec slope) { return where_less(zero(), x, x, mul(x, slope)); }
+
+HWY_INLINE Vec elu(Vec x, Vec scale) {
+  const Power power = power_of_two(between(x, splat(-87), zero()), kLog2E);
+  const Vec less_one = mul_add(power.scale, power.excess, sub(power.scale, splat(1)));
+  return where_less(zero(), x, x, mul(less_one, scale));
+}
+
+HWY_INLINE Vec hard_swish(Vec x) {
+  return mul(mul(x, splat(1.0f / 6)), between(add(x, splat(3)), zero(), splat(6)));
+}
+
+HWY_INLINE Vec hard_swish_slope(Vec x) {
+  const Vec rising = where_less(x, splat(3), mul_add(x, splat(1.0f / 3), splat(0.5f)), splat(1));
+  return where_less(splat(-3), x, rising, zero());
+}
+
 HWY_INLINE Vec silu(Vec x) { return mul(x, sigmoid(x)); }
 
 HWY_INLINE Vec silu_slope(Vec x) {
@@ -32,6 +50,17 @@ HWY_INLINE Vec normal_share(Vec x) {
   CLIFFLESS_UNROLL for (int i = 1; i < 9; ++i) sum = mul_add(sum, size, splat(kTerms[i]));
   const Vec tail = exp2(sum);
   return where_less(x, zero(), tail, sub(splat(1), tail));
+}
+
+// Near zero its series keeps the relative error small.
+HWY_INLINE Vec erf(Vec x) {
+  constexpr float kTerms[] = {0.00522397763f, -0.0268661706f, 0.112837917f, -0.376126389f,
+                              1.12837917f};
+  const Vec square = mul(x, x);
+  Vec sum = splat(kTerms[0]);
+  CLIFFLESS_UNROLL for (int i = 1; i < 5; ++i) sum = mul_add(sum, square, splat(kTerms[i]));
+  const Vec far = mul_add(normal_share(mul(x, splat(1.41421356f))), splat(2), splat(-1));
+  return where_less(square, splat(0.15f), mul(sum, x), far);
 }
 
 HWY_INLINE Vec gelu(Vec x) { return mul(x, normal_share(x)); }

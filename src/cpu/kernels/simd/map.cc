@@ -17,8 +17,42 @@ namespace {
 constexpr int kChains = 4;
 
 template <MapFunction kFunction>
-HWY_INLINE Vec evaluate(Vec a, Vec b) {
+HWY_INLINE Vec evaluate(Vec a, Vec b, Vec alpha, Vec beta) {
   switch (kFunction) {
+    case MapFunction::kCopy:
+      return a;
+    case MapFunction::kAdd:
+      return add(a, b);
+    case MapFunction::kSubtract:
+      return sub(a, b);
+    case MapFunction::kDivide:
+      return div(a, b);
+    case MapFunction::kSqrt:
+      return root(a);
+    case MapFunction::kClamp:
+      return between(a, alpha, beta);
+    case MapFunction::kClampGrad:
+      return where_less(alpha, a, where_less(a, beta, b, zero()), zero());
+    case MapFunction::kLeakyRelu:
+      return leaky(a, alpha);
+    case MapFunction::kLeakyReluGrad:
+      return where_less(zero(), a, b, mul(b, alpha));
+    case MapFunction::kElu:
+      return elu(a, alpha);
+    case MapFunction::kHardSigmoid:
+      return between(mul_add(a, alpha, beta), zero(), splat(1));
+    case MapFunction::kHardSwish:
+      return hard_swish(a);
+    case MapFunction::kHardSwishGrad:
+      return mul(hard_swish_slope(a), b);
+    case MapFunction::kSigmoid:
+      return sigmoid(a);
+    case MapFunction::kTanh:
+      return tanh(a);
+    case MapFunction::kErf:
+      return erf(a);
+    case MapFunction::kPrelu:
+      return leaky(a, b);
     case MapFunction::kMultiply:
       return mul(a, b);
     case MapFunction::kSilu:
@@ -66,6 +100,8 @@ class Reader {
 template <MapFunction kFunction>
 void map_rows(const MapRows args) {
   float copies[2][kLanes];
+  const Vec alpha = splat(args.alpha);
+  const Vec beta = splat(args.beta);
   for (Index row = 0; row < args.rows; ++row) {
     Reader a(args.a, row, copies[0]);
     Reader b(args.b, row, copies[1]);
@@ -73,13 +109,15 @@ void map_rows(const MapRows args) {
     Index left = args.columns;
     for (; left >= kChains * kLanes; left -= kChains * kLanes, out += kChains * kLanes) {
       Vec values[kChains];
-      CLIFFLESS_UNROLL for (Vec& value : values) value = evaluate<kFunction>(a.next(), b.next());
+      CLIFFLESS_UNROLL for (Vec& value : values) value =
+          evaluate<kFunction>(a.next(), b.next(), alpha, beta);
       CLIFFLESS_UNROLL for (int v = 0; v < kChains; ++v) store(values[v], out + v * kLanes);
     }
     for (; left >= kLanes; left -= kLanes, out += kLanes) {
-      store(evaluate<kFunction>(a.next(), b.next()), out);
+      store(evaluate<kFunction>(a.next(), b.next(), alpha, beta), out);
     }
-    if (left > 0) store_first(evaluate<kFunction>(a.last(left), b.last(left)), out, left);
+    if (left > 0)
+      store_first(evaluate<kFunction>(a.last(left), b.last(left), alpha, beta), out, left);
   }
 }
 
@@ -91,7 +129,16 @@ constexpr auto list_kernels(std::integer_sequence<int, kFunctions...> /*function
 constexpr auto kKernels = list_kernels(
     std::make_integer_sequence<int, static_cast<int>(MapFunction::kPreluWeightGrad) + 1>());
 
-void map(const MapRows& args) { kKernels[static_cast<std::size_t>(args.function)](args); }
+void map(const MapRows& given) {
+  MapRows args = given;
+  const auto has_no_gaps = [&](const MapOperand& operand) {
+    return operand.row_step == operand.column_step * args.columns;
+  };
+  if (has_no_gaps(args.a) && has_no_gaps(args.b) && args.out_step == args.columns) {
+    args.columns *= std::exchange(args.rows, 1);
+  }
+  kKernels[static_cast<std::size_t>(args.function)](args);
+}
 
 }  // namespace
 

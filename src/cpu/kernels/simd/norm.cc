@@ -130,10 +130,12 @@ class Line {
       if (end > begin) store_first(at<false>(begin, end - begin), out_ + begin, end - begin);
       return;
     }
+    // The last vector overlaps the one before, so it is read first: `out` may be `grad`.
+    const Vec last = at<true>(end - kLanes, kLanes);
     _Pragma("GCC unroll 2") for (Index i = begin; i + kLanes < end; i += kLanes) {
       store(at<true>(i, kLanes), out_ + i);
     }
-    store(at<true>(end - kLanes, kLanes), out_ + end - kLanes);
+    store(last, out_ + end - kLanes);
   }
 
   HWY_INLINE void write_streaming() const {

@@ -52,6 +52,7 @@ HWY_INLINE Vec mul(Vec a, Vec b) { return hn::Mul(a, b); }
 HWY_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE Vec neg_mul_add(Vec a, Vec b, Vec c) { return hn::NegMulAdd(a, b, c); }
 HWY_INLINE Vec div(Vec a, Vec b) { return hn::Div(a, b); }
+HWY_INLINE Vec root(Vec value) { return hn::Sqrt(value); }
 HWY_INLINE Vec magnitude(Vec value) { return hn::Abs(value); }
 HWY_INLINE Vec with_sign(Vec positive, Vec sign) { return hn::CopySignToAbs(positive, sign); }
 HWY_INLINE float first_lane(Vec value) { return hn::GetLane(value); }
