@@ -106,7 +106,11 @@ class Run:
 
     def _differentiate(self, output, leaves, grad):
         kind = self._program.derivative
-        by_leaves = functools.partial(torch.autograd.grad, inputs=leaves, allow_unused=True)
+
+        def by_leaves(output, **options):
+            found = torch.autograd.grad(output, [*leaves.values()], allow_unused=True, **options)
+            return dict(zip(leaves, found, strict=True))
+
         if kind == "accumulated" or "reentrant" in repr(self._body):
             output.backward(grad, retain_graph=True)
             output.backward(grad.cos())
