@@ -114,11 +114,28 @@ class Rewriter {
                     combined(Arithmetic::kDivide, node.operand(1), norm));
   }
 
-  // Exporters spell a group norm as an instance norm between two reshapes.
   Value visit(const op::Reshape& op, const Node& node) {
     const auto* const norm = made_.as<op::GroupNorm>(node.operand(0));
-    if (norm == nullptr || norm->groups != 0) return made_.add(op, node.operands);
-    const double epsilon = norm->epsilon;
+    if (norm != nullptr && norm->groups == 0) return regrouped(op, node, norm->epsilon);
+    // A reshape that keeps a linear layer's features moves before it, and parts it from nothing.
+    const Value layer = node.operand(0);
+    const std::size_t last = op.shape.size() - 1;
+    if (made_.as<op::Linear>(layer) == nullptr || is_shared_[layer] || op.shape.size() == 0 ||
+        std::ranges::min(op.shape) < op::Reshape::kRest ||
+        !made_.is_constant(made_.node(layer).operand(1))) {
+      return made_.add(op, node.operands);
+    }
+    std::vector<Value> operands = made_.node(layer).operands;
+    const Dims weight = made_.shape(operands[1]);
+    if (op.shape[last] != weight[0]) return made_.add(op, node.operands);
+    Dims shape = op.shape;
+    shape[last] = weight[1];
+    operands[0] = made_.add(op::Reshape{shape}, {operands[0]});
+    return made_.add(op::Linear{}, operands);
+  }
+
+  // Exporters spell a group norm as an instance norm between two reshapes.
+  Value regrouped(const op::Reshape& op, const Node& node, double epsilon) {
     const Node inner = made_.node(node.operand(0));
     const auto* const split = made_.as<op::Reshape>(inner.operand(0));
     const Index groups = made_.shape(node.operand(0))[1];

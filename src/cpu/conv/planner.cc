@@ -96,8 +96,9 @@ std::vector<Candidate> weigh(const conv::Job& job, Schedules schedules) {
     if (job.use.keeps_weights) {
       const double floats = real(std::max(schedule->packed_floats(), job.problem.weights()));
       const cost::Rates& rates = job.model.rates();
+      const double cold = blocking::common::kSharedMemorySlowdown * rates.memory;
       cycles = job.model.overlapped(std::max(cycles - schedule->packing_cycles(), 0.0),
-                                    floats * (job.use.has_cold_weights ? rates.memory : rates.l3));
+                                    floats * (job.use.has_cold_weights ? cold : rates.l3));
     }
     ensure(cycles >= 0 && std::isfinite(cycles), "an estimate is finite");
     candidates.push_back({std::move(schedule), cycles});

@@ -34,6 +34,7 @@ struct Job {
   bool outgrows_l3(double floats) const {
     return floats * kFloatBytes > blocking::common::kOwnShareOfL3 * real(model.machine().l3_bytes);
   }
+  bool fetches_weights() const { return use.has_cold_weights && model.rates().fetches_ahead; }
   double working_floats() const {
     return problem.in_floats() + problem.out_floats() + real(problem.weights());
   }

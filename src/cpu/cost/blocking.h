@@ -11,6 +11,8 @@ namespace cliffless::blocking {
 namespace common {
 // The last cache is shared with other cores and programs.
 inline constexpr double kOwnShareOfL3 = 0.5;
+// All cores read a layer's weights at once, and share the memory's bandwidth.
+inline constexpr double kSharedMemorySlowdown = 2;
 // Strips of whole cache lines are worth a little more than the model says.
 inline constexpr double kPartLineHandicap = 1.03;
 // A later choice replaces an earlier one only below this share of its cost.
@@ -72,6 +74,8 @@ inline constexpr Index kLinesOfOneSet = 12;  // More than this evict each other 
 // The shares of L2 for a tile's activations and for the weights that pass over them.
 inline constexpr double kTileShare = 0.75;
 inline constexpr double kWeightShare = 0.25;
+// Weights from memory are fetched a pass ahead. The first is not, so passes are short.
+inline constexpr double kFetchedFloats = 8192;
 inline constexpr double kPassingTileShare = 2;
 // What starting a row costs, in pixels.
 inline constexpr double kRowPixels = 16;

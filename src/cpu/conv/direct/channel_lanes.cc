@@ -81,8 +81,8 @@ class ChannelLanes final : public Forward<ChannelLanes> {
     input_.lay_out(size);
     output_.lay_out(channels_last_buffer(size, axes_.column, axes_.outer));
     pass_ = size;
-    const auto room =
-        static_cast<Index>(kWeightShare * job_.l2_floats()) / (size[kIn] * problem().taps());
+    const double floats = job_.fetches_weights() ? kFetchedFloats : kWeightShare * job_.l2_floats();
+    const auto room = static_cast<Index>(floats) / (size[kIn] * problem().taps());
     pass_[axes_.column] = even_piece(size[axes_.column], room, strip_width_);
     pass_[axes_.outer] = even_piece(size[axes_.outer], room / pass_[axes_.column]);
     const StripWeights own(problem(), axes_, strip_width_, pass_);
@@ -175,6 +175,7 @@ class ChannelLanes final : public Forward<ChannelLanes> {
     PixelRows pixels;
     kernels::Run* runs;
     Segments segments;
+    kernels::Prefetcher prefetcher;
   };
 
   // The operands of one pass of weights over a tile, each at the pass's first channel.
@@ -239,6 +240,10 @@ class ChannelLanes final : public Forward<ChannelLanes> {
           box[dim] = {box[dim].begin + local[dim].begin, box[dim].begin + local[dim].end};
         }
         if (packs_per_task_) weights_->pack(job_, operands.other, box, scratch.weights);
+        kernels::Prefetcher* prefetcher = chunk.prefetcher;
+        if (prefetcher == nullptr && job_.fetches_weights()) {
+          prefetcher = fetch_next_weights(operands.packed, tile.box, box, scratch.prefetcher);
+        }
         const Pass pass{
             .size = size_of(box),
             .in = chunk.in + local[kGroup].begin * input_.step(kGroup),
@@ -246,12 +251,35 @@ class ChannelLanes final : public Forward<ChannelLanes> {
             .out = out + output_.layout().offset(local),
             .epilogue = groups_first(chunk.epilogue.from(problem().channel_of(local)), size_of(box),
                                      scratch),
-            .prefetcher = chunk.prefetcher};
+            .prefetcher = prefetcher};
         scratch.segments.for_each_block(
             [&](const Block& block) { run_pieces(pass, block, scratch); });
       }
     });
     output_.store(size_of(tile.box), out, tile.out);
+  }
+
+  // Those of the pass that follows `box`, or of the next chunk's first.
+  kernels::Prefetcher* fetch_next_weights(const float* packed, const Box& tile, Box box,
+                                          kernels::Prefetcher& prefetcher) const {
+    const Extents size = size_of(box);
+    const Dim column = axes_.column;
+    box[column] = Range{box[column].end, box[column].end + pass_[column]}.within(tile[column]);
+    if (box[column].empty()) {
+      box[column] =
+          Range{tile[column].begin, tile[column].begin + pass_[column]}.within(tile[column]);
+      box[kIn] = Range{box[kIn].end, box[kIn].end + size[kIn]}.within({0, problem().in_channels});
+    }
+    using Axis = kernels::Prefetcher::Axis;
+    const auto taps = [&](int dim) { return Axis{problem().axes[dim].taps, weights_->step(dim)}; };
+    prefetcher.clear();
+    prefetcher.add(
+        packed + weights_->offset(box),
+        std::array{Axis{strip_width_, 1}, Axis{box[kIn].size(), weights_->step(kIn)}, taps(kWidth),
+                   taps(kHeight), taps(kDepth),
+                   Axis{ceil_div(box[column].size(), strip_width_), weights_->strip_step()}});
+    return prefetcher.pace(output_floats(size) * real(size[kIn]) * problem().phase_taps() *
+                           useful_share_ / real(job_.lanes()));
   }
 
   // Groups in the lanes need the values of each channel dense along the groups.
