@@ -23,6 +23,7 @@ build: extension
 
 demo: extension
 	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/serve_speech.py
 
 test: build build/keras-$(NEWEST_KERAS)/keras
 	@scripts/install-system-packages $(TEST_PACKAGES)

@@ -1,8 +1,8 @@
 """Checks published models against stock PyTorch, then races a training step and batch-1 inference.
 
 stock    PyTorch's time over ours, with the model as it is written
-ort      with --peers, in inference: ONNX Runtime's time over ours
-openvino the same for OpenVINO
+compiled the same for our torch.compile backend; with --peers, against the fastest rival
+provider with --peers, in inference: the fastest rival's time over our ONNX Runtime provider's
 
 ResNet-50 and Whisper are pretrained, and come from the Hugging Face Hub on first use (250 MB).
 """
@@ -10,6 +10,8 @@ ResNet-50 and Whisper are pretrained, and come from the Hugging Face Hub on firs
 import copy
 import re
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import transformers
@@ -25,6 +27,9 @@ from race import peers
 from race.table import Row, Table
 from race.zoo import MODELS
 
+Work = Callable[[], Any]
+
+DOORS = "compiled", "provider"
 AGREEMENT = 1e-4
 # Rounding flips ReLUs, and deep batch norm amplifies it. Where it exceeds AGREEMENT, we may lie
 # this many times as far from float64 as stock PyTorch does. Each layer is also checked alone.
@@ -86,22 +91,32 @@ def check(label: str, net: nn.Module, x: Tensor) -> str:
     return f"{label} differs from stock by: {', '.join(words.values())}, a layer {worst_layer:.0e}"
 
 
+def compiled(net: nn.Module, freezing: bool) -> Any:
+    torch.compiler.reset()
+    return torch.compile(net, backend="cliffless", options={"freezing": freezing})
+
+
+def measure(eager: Work, others: dict[str, Work], rounds: int, pause_seconds: float = 0) -> Row:
+    works = {"stock": eager, **others}
+    entries = [Entry(eager, ours=True), *(Entry(work, ours=False) for work in works.values())]
+    race(entries, rounds=1, turn_seconds=0)  # Compiles, and grows the heap.
+    ours, *rest = race(entries, rounds, TURN_SECONDS, pause_seconds)
+    times = dict(zip(works, rest, strict=True))
+    best = min(seconds for name, seconds in times.items() if name not in DOORS)
+    doors = {name: best / times[name] for name in DOORS if name in times}
+    return Row(times["stock"], ours, {"stock": times["stock"] / ours, **doors})
+
+
 def measure_training(net: nn.Module, x: Tensor, rounds: int) -> Row:
-    work = training_step(net.train(), lambda: net(x))
-    entries = [Entry(work, ours=False), Entry(work, ours=True)]
-    race(entries, rounds=1, turn_seconds=0)  # Grows the heap.
-    stock, ours = race(entries, rounds, TURN_SECONDS)
-    return Row(stock, ours, {"stock": stock / ours})
+    twin = compiled(net.train(), freezing=False)
+    others = {"compiled": training_step(net, lambda: twin(x))}
+    return measure(training_step(net, lambda: net(x)), others, rounds)
 
 
 def measure_inference(net: nn.Module, x: Tensor, rounds: int, with_peers: bool) -> Row:
-    net.eval()
-    work = torch.inference_mode()(lambda: net(x))
-    rivals = {"stock": work, **(peers.load(net, x) if with_peers else {})}
-    entries = [Entry(work, ours=True), *(Entry(rival, ours=False) for rival in rivals.values())]
-    race(entries, rounds=1, turn_seconds=0)
-    ours, *times = race(entries, rounds, TURN_SECONDS, SETTLE_SECONDS if with_peers else 0)
-    return Row(times[0], ours, {name: t / ours for name, t in zip(rivals, times, strict=True)})
+    twin, no_grad = compiled(net.eval(), freezing=True), torch.no_grad()
+    others = {"compiled": no_grad(lambda: twin(x)), **(peers.load(net, x) if with_peers else {})}
+    return measure(no_grad(lambda: net(x)), others, rounds, SETTLE_SECONDS if with_peers else 0)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A model in the inference runtimes that a user could pick instead, on PyTorch's thread count."""
+"""A model in the inference runtimes, with and without our provider, on PyTorch's thread count."""
 
 import os
 import tempfile
@@ -18,7 +18,11 @@ def load(net: nn.Module, x: Tensor) -> dict[str, Callable[[], Any]]:
         warnings.simplefilter("ignore")  # The tracer's, of branches on shapes.
         path = f"{folder}/model.onnx"
         torch.onnx.export(net, (x,), path, input_names=["x"], dynamo=False)
-        runtimes = {"ort": _onnxruntime(path, x), "openvino": _openvino(path, x)}
+        runtimes = {
+            "ort": _onnxruntime(path, x, with_provider=False),
+            "openvino": _openvino(path, x),
+            "provider": _onnxruntime(path, x, with_provider=True),
+        }
     with torch.no_grad():
         expected = net(x)
     for name, work in runtimes.items():
@@ -28,12 +32,17 @@ def load(net: nn.Module, x: Tensor) -> dict[str, Callable[[], Any]]:
     return runtimes
 
 
-def _onnxruntime(path: str, x: Tensor) -> Callable[[], Any]:
+def _onnxruntime(path: str, x: Tensor, with_provider: bool) -> Callable[[], Any]:
     import onnxruntime
+
+    import cliffless.onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    options.log_severity_level = 3
+    if with_provider:
+        cliffless.onnxruntime.enable(options)
+    session = onnxruntime.InferenceSession(path, options)
     return lambda: session.run(None, {"x": x.numpy()})[0]
 
 

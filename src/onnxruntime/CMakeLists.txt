@@ -13,6 +13,6 @@ target_compile_definitions(cliffless_onnxruntime PRIVATE CLIFFLESS_VERSION="${PR
 target_link_libraries(cliffless_onnxruntime PRIVATE cliffless::cliffless)
 target_link_options(cliffless_onnxruntime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(cliffless_onnxruntime PROPERTIES
+set_target_properties(cliffless_onnxruntime PROPERTIES PREFIX "" OUTPUT_NAME _onnxruntime_provider
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 install(TARGETS cliffless_onnxruntime LIBRARY DESTINATION cliffless COMPONENT python EXCLUDE_FROM_ALL)

@@ -102,7 +102,7 @@ def test_a_norm_takes_in_its_residual_and_activation_in_both_passes():
     norm = nn.BatchNorm2d(24)
 
     def function(x, residual):
-        return F.silu(norm(F.relu(norm(x) + residual, inplace=True)))
+        return F.silu(F.dropout(norm(F.relu(norm(x) + residual, inplace=True)), 0.0))
 
     inputs = [torch.randn(3, 24, 13, 11, requires_grad=True) for _ in range(2)]
     run = compiled(function)
@@ -117,6 +117,14 @@ def test_a_norm_takes_in_its_residual_and_activation_in_both_passes():
     y = function(*inputs)
     for pair in zip(gradients, torch.autograd.grad(y, inputs, y), strict=True):
         assert_close(*pair, 1e-4)
+
+
+@pytest.mark.parametrize(("shape", "slopes"), [((3, 4, 5, 6), 4), ((3, 4), 4), ((7,), 1)])
+def test_prelu_in_training(shape, slopes):
+    inputs = torch.randn(shape, requires_grad=True), torch.randn(slopes, requires_grad=True)
+    ours, stock = (run(*inputs) for run in (compiled(lambda x, w: F.prelu(x, w)), F.prelu))
+    for pair in zip(*(torch.autograd.grad(y, inputs, y) for y in (ours, stock)), strict=True):
+        assert_close(*pair, 1e-5)
 
 
 def test_padding_norm_activation_and_residual_make_one_step(plan):
@@ -279,6 +287,15 @@ def test_writes_in_place_are_seen_as_in_eager_mode(function):
         assert_close(compiled(function)(ours), function(stock))
     assert calls["ran"]["graph"] >= 1
     assert torch.equal(ours, stock)
+
+
+def test_a_write_to_the_result_of_idle_dropout_reaches_its_input():
+    def function(x):
+        y = x * 2 + 1
+        return F.dropout(y, 0.5, training=False).relu_() + y
+
+    x = torch.randn(4, 5)
+    assert_close(compiled(function)(x), function(x), 1e-6)
 
 
 def test_what_the_engine_lacks_is_named():

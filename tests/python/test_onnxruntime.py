@@ -2,8 +2,10 @@
 
 import io
 import os
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -165,3 +167,20 @@ def test_run_takes_over_an_unchanged_script(convnet, tmp_path):
     result = python("-m", "cliffless", "run", "serve.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "6 nodes in 2 parts ran 2 times" in result.stderr
+
+
+SERVE_SPEECH = Path(__file__).parents[2] / "examples" / "serve_speech.py"
+
+
+def test_a_pretrained_voice_says_the_same():
+    result = python(SERVE_SPEECH, "--rounds", "1")
+    assert result.returncode == 0, result.stderr
+    if "skipped" in result.stdout:
+        pytest.skip(result.stdout)
+    assert 0 < float(re.search(r"differ by (\S+)\.", result.stdout)[1]) < 1e-3
+
+
+def test_the_demo_says_when_it_has_no_model(tmp_path):
+    result = python(SERVE_SPEECH, env={"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"})
+    assert result.returncode == 0, result.stderr
+    assert "could not be fetched" in result.stdout

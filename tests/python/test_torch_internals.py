@@ -204,6 +204,47 @@ def test_current_weights():
     assert internals.current_weights(layer)[1] is replaced
 
 
+def captured(function, *arguments):
+    """Dynamo's graph, with its real inputs."""
+    seen = []
+    backend = lambda module, inputs: seen.append((module.graph, inputs)) or module  # noqa: E731
+    torch.compile(function, backend=backend, dynamic=True)(*arguments)
+    return seen[0]
+
+
+def test_example_values():
+    graph, _ = captured(lambda x: (x[1:], x + 1), torch.ones(5, 3))
+    view, fresh = (node.meta["example_value"] for node in graph.output_node().args[0])
+    x = graph.find_nodes(op="placeholder")[-1].meta["example_value"]
+    assert internals.is_plain_fake(x)
+    assert not internals.is_plain_fake(X)
+    assert [internals.size_hint(size) for size in (x.shape[0], 7)] == [5, 7]
+    assert internals.storage_key(x) == internals.storage_key(view) != internals.storage_key(fresh)
+
+
+def test_is_weight():
+    graph, inputs = captured(nn.Sequential(nn.BatchNorm2d(2)).eval(), X)
+    pairs = zip(graph.find_nodes(op="placeholder"), inputs, strict=True)
+    shapes = [value.shape for node, value in pairs if internals.is_weight(node, value)]
+    assert shapes == [(2,)] * 4
+
+
+def test_write_marks():
+    tensors = [torch.ones(2), torch.inference_mode()(torch.ones)(2)]
+    marks = internals.write_marks(tensors)
+    assert internals.write_marks(tensors) == marks
+    tensors[0].add_(1)
+    assert internals.write_marks(tensors) != marks
+
+
+def test_the_functions_that_dynamo_records():
+    layer = nn.utils.parametrizations.weight_norm(nn.Conv2d(2, 2, 1))
+    graph, _ = captured(lambda x: layer(nn.functional.pad(x, (1, 1))), X)
+    targets = {node.target for node in graph.nodes}
+    assert internals.weight_norm_function() in targets
+    assert targets & {internals.pad_function(), nn.functional.pad}
+
+
 def test_has_hooks():
     layer = nn.ReLU()
     assert not internals.has_hooks(layer)

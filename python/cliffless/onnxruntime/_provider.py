@@ -15,7 +15,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("this needs ONNX Runtime: pip install onnxruntime") from None
 
 NAME = "ClifflessExecutionProvider"
-LIBRARY = Path(__file__).parents[1] / "libcliffless_onnxruntime.so"
+LIBRARY = Path(__file__).parents[1] / "_onnxruntime_provider.so"
 _OLDEST = 1, 23, 2
 
 _lock = threading.Lock()  # Registering twice raises.

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from cliffless import _torch_internals as internals
 from cliffless.torch._compile import aliasing, inference, recipes, training
-from cliffless.torch._compile.values import example, name_of, tensor
+from cliffless.torch._compile.values import example, name_of, storages, tensor
 from cliffless.torch._core import stats
 
 
@@ -28,6 +28,7 @@ def compile_graph(
         stats.decline("graph", "traced or transformed")
         return module.forward
     aliasing.split_into_slices(graph)
+    _drop_idle_dropout(graph)
     writes = aliasing.find_unobserved_writes(graph)
     recorded, inferred = [], {}
     for node in graph.nodes:
@@ -47,6 +48,20 @@ def compile_graph(
     training.use_our_kernels(graph, {n: r for n in recorded if (r := recipes.read(n))})
     module.recompile()
     return module.forward
+
+
+def _drop_idle_dropout(graph: Graph) -> None:
+    """It returns its input itself, although Dynamo's example value is a copy."""
+    for node in list(graph.nodes):
+        recipe = recipes.read(node) if "dropout" in name_of(node) else None
+        if recipe is None:
+            continue
+        sharers = [other for other in graph.nodes if storages(other) & storages(node)]
+        if all(example(other) is example(node) for other in sharers):
+            for other in sharers:
+                other.meta["example_value"] = example(recipe.operands[0])
+            node.replace_all_uses_with(recipe.operands[0])
+            graph.erase_node(node)
 
 
 def _weights(module: GraphModule, examples: Sequence[Any]) -> set[Node]:

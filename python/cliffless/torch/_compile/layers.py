@@ -132,6 +132,14 @@ def _layer_norm(axes: int, epsilon: float) -> Layer:
     return Layer(forward, backward)
 
 
+def _prelu_backward(run: _Run, grad: Tensor, _: None, x: Tensor, weight: Tensor) -> Any:
+    slopes = weight.reshape(-1, *[1] * (x.dim() - 2)) if x.dim() else weight.reshape(())
+    grad_input, terms = run("_prelu_kernel_backward", grad, x, slopes)
+    return grad_input, terms.sum_to_size(slopes.shape).reshape(weight.shape)
+
+
+PRELU = Layer(lambda _, x, weight: (x.prelu(weight), (x, weight), None), _prelu_backward)
+
 _MAKERS: dict[str, Callable[..., Layer | None]] = {
     "activate": _activation,
     "pool": _pool,

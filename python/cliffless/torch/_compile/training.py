@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from cliffless._native import Activation, Arithmetic, PadMode
 from cliffless.torch._compile import surgery
 from cliffless.torch._compile.fused_norm import FusedNorm
-from cliffless.torch._compile.layers import layer_for
+from cliffless.torch._compile.layers import PRELU, layer_for
 from cliffless.torch._compile.recipes import BATCH_STATISTICS, Recipe
 from cliffless.torch._compile.values import memory_order, name_of, storages, tensor
 from cliffless.torch._conv.autograd import convolve
@@ -55,6 +55,9 @@ def use_our_kernels(graph: Graph, given: _Recipes) -> None:
         elif recipe.operation in (BATCH_STATISTICS, "group_norm"):
             if memory_order(node) == memory_order(recipe.operands[0]):
                 _replace(*_norm(node, recipes), recipes)
+        elif recipe.fields == (Arithmetic.prelu,):
+            x, weight = recipe.operands
+            _replace([node], PRELU.run, (x, *weight.operands), recipes)
         elif layer := layer_for(recipe):
             _replace([node], layer.run, recipe.operands, recipes)
 
