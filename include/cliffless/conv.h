@@ -92,9 +92,10 @@ enum class ConvAlgorithm : std::uint8_t {
 struct ConvOptions {
   Machine machine = Machine::current();
   ConvAlgorithm algorithm = ConvAlgorithm::kAuto;
+  NumberType type = NumberType::kFloat32;  // Of all the tensors. Plans for float64 are direct.
 };
 
-// How to compute one pass of one problem in float32. Making a plan is arithmetic alone. A plan is
+// How to compute one pass of one problem. Making a plan is arithmetic alone. A plan is
 // immutable and cheap to copy; several threads may run it at once, each with its own workspace.
 class CLIFFLESS_API ConvPlan {
  public:

@@ -13,7 +13,8 @@
 
 namespace cliffless {
 
-// A model's inference in float32. It says nothing of its inputs' sizes, nor of layouts.
+// A model's inference. It says nothing of its inputs' sizes, nor of layouts. Any input, constant or
+// output may be of a short type, and all between them is float32.
 class CLIFFLESS_API Graph {
  public:
   using Value = int;  // The index of the node that makes it.

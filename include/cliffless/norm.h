@@ -83,11 +83,15 @@ struct NormBackward {
   Tensor grad_bias;
 };
 
-// How to compute one pass of one problem in float32. Making a plan is arithmetic alone. A plan is
+// How to compute one pass of one problem. Making a plan is arithmetic alone. A plan is
 // immutable and cheap to copy; several threads may run it at once, each with its own workspace.
 class CLIFFLESS_API NormPlan {
  public:
   NormPlan(const NormProblem& problem, NormPass pass, const NormStrides& strides,
+           const Machine& machine = Machine::current());
+
+  // For tensors of a short type. Each vector may be short or float32 in any plan.
+  NormPlan(const NormProblem& problem, NormPass pass, const NormStrides& strides, NumberType type,
            const Machine& machine = Machine::current());
 
   std::size_t workspace_bytes() const;

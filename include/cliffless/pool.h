@@ -61,11 +61,15 @@ struct PoolStrides {
   Dims indices;  // Empty if there are none.
 };
 
-// How to compute one pass of one problem in float32. Making a plan is arithmetic alone. A plan is
+// How to compute one pass of one problem. Making a plan is arithmetic alone. A plan is
 // immutable and cheap to copy; several threads may run it at once, each with its own workspace.
 class CLIFFLESS_API PoolPlan {
  public:
   PoolPlan(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
+           const Machine& machine = Machine::current());
+
+  // For tensors of a short type.
+  PoolPlan(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides, NumberType type,
            const Machine& machine = Machine::current());
 
   std::size_t workspace_bytes() const;

@@ -21,6 +21,15 @@ enum class RnnCell : std::uint8_t {
   kRelu,
 };
 
+// What an LSTM or a GRU may have in the place of its sigmoids or its tanh.
+enum class RnnActivation : std::uint8_t {
+  kSigmoid,
+  kTanh,
+  kRelu,
+  kHardSigmoid,  // x / 6 + 1 / 2, between 0 and 1.
+  kLinear,
+};
+
 // A reverse direction writes each output at the step of its input.
 enum class RnnDirection : std::uint8_t { kForward, kReverse, kBoth };
 
@@ -42,6 +51,9 @@ struct CLIFFLESS_API RnnProblem {
 
   // If set, sequences are packed: this many rows, step after step, as RnnInputs::batch_sizes says.
   Index packed_rows = 0;
+
+  RnnActivation gate_activation = RnnActivation::kSigmoid;
+  RnnActivation activation = RnnActivation::kTanh;  // Of the candidate, and an LSTM's output.
 
   // Throws Error unless the problem is valid.
   void validate() const;
@@ -125,9 +137,10 @@ enum class RnnPass : std::uint8_t {
   kBackward,
 };
 
-// How to compute a problem in float32. Making a plan is arithmetic alone. A plan is immutable and
-// cheap to copy; several threads may run it at once, each with its own workspace. Results must not
-// overlap operands.
+// How to compute a problem in float32. Any tensor may be of a short type, and is then converted as
+// a whole, in memory that the call allocates. Making a plan is arithmetic alone. A plan is
+// immutable and cheap to copy; several threads may run it at once, each with its own workspace.
+// Results must not overlap operands.
 class CLIFFLESS_API RnnPlan {
  public:
   explicit RnnPlan(const RnnProblem& problem, const Machine& machine = Machine::current());

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "cliffless/error.h"
+#include "cliffless/number.h"
 
 namespace cliffless {
 
@@ -46,15 +47,30 @@ struct TensorView {
   T* data = nullptr;
   Dims shape;
   Dims strides;
+  NumberType type = NumberType::kFloat32;  // What floats stand for; see tagged().
 
   operator TensorView<const T>() const  // NOLINT(google-explicit-constructor)
     requires(!std::is_const_v<T>)
   {
-    return {data, shape, strides};
+    return {data, shape, strides, type};
   }
 };
 
 using Tensor = TensorView<float>;
 using ConstTensor = TensorView<const float>;
+
+// A tensor of Bfloat16, Float16 or double, in the form that plans take.
+template <class T>
+auto tagged(const TensorView<T>& tensor) {
+  using Number = std::remove_const_t<T>;
+  using Float = std::conditional_t<std::is_const_v<T>, const float, float>;
+  constexpr bool kIsBrain = std::is_same_v<Number, Bfloat16>;
+  constexpr bool kIsHalf = std::is_same_v<Number, Float16>;
+  static_assert(kIsBrain || kIsHalf || std::is_same_v<Number, double>);
+  return TensorView<Float>{reinterpret_cast<Float*>(tensor.data), tensor.shape, tensor.strides,
+                           kIsBrain  ? NumberType::kBfloat16
+                           : kIsHalf ? NumberType::kFloat16
+                                     : NumberType::kFloat64};
+}
 
 }  // namespace cliffless

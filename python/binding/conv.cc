@@ -21,15 +21,16 @@ using nb::literals::operator""_a;
 class AddressedConv final : public AddressedPlan {
  public:
   AddressedConv(const ConvProblem& problem, ConvPass pass, const ConvStrides& strides,
-                Index bias_stride, Executor* executor, ConvAlgorithm algorithm)
-      : plan_(problem, pass, strides, {machine_for(executor), algorithm}),
+                Index bias_stride, Executor* executor, ConvAlgorithm algorithm, NumberType type)
+      : plan_(problem, pass, strides, {machine_for(executor), algorithm, type}),
         executor_(executor),
-        input_{problem.input_shape(), strides.input},
-        weight_{problem.weight_shape(), strides.weight},
-        bias_{{problem.out_channels}, {bias_stride}},
-        output_{problem.output_shape(), strides.output} {}
+        input_{problem.input_shape(), strides.input, type},
+        weight_{problem.weight_shape(), strides.weight, type},
+        bias_{{problem.out_channels}, {bias_stride}, type},
+        output_{problem.output_shape(), strides.output, type} {}
 
   std::string describe() const override { return plan_.describe(); }
+  bool is_direct() const { return plan_.is_direct(); }
   double estimated_seconds() const { return plan_.estimated_seconds(); }
 
   void run(std::span<const Address> addresses, double /*momentum*/) const override {
@@ -106,10 +107,11 @@ void bind_conv(nb::module_& module) {
 
   nb::class_<AddressedConv, AddressedPlan>(module, "ConvPlan")
       .def(nb::init<const ConvProblem&, ConvPass, const ConvStrides&, Index, Executor*,
-                    ConvAlgorithm>(),
+                    ConvAlgorithm, NumberType>(),
            "problem"_a, "conv_pass"_a, "strides"_a, "bias_stride"_a = 1,
            "executor"_a.none() = nb::none(), "algorithm"_a = ConvAlgorithm::kAuto,
-           nb::keep_alive<1, 6>())
+           "number_type"_a = NumberType::kFloat32, nb::keep_alive<1, 6>())
+      .def("is_direct", &AddressedConv::is_direct)
       .def("estimated_seconds", &AddressedConv::estimated_seconds);
 }
 

@@ -14,11 +14,11 @@ namespace {
 
 namespace nb = nanobind;
 
-using Addressed = std::tuple<Address, Dims, Dims>;  // With its shape and strides.
+using Addressed = std::tuple<Address, Dims, Dims, NumberType>;  // With its shape and strides.
 
 Tensor view_of(const Addressed& tensor) {
-  const auto& [address, shape, strides] = tensor;
-  return Layout{shape, strides}.at(address);
+  const auto& [address, shape, strides, type] = tensor;
+  return Layout{shape, strides, type}.at(address);
 }
 
 // Adds Graph.<name>(operands, *fields).

@@ -12,10 +12,11 @@ using Address = std::uintptr_t;
 struct Layout {
   Dims shape;
   Dims strides;
+  NumberType type = NumberType::kFloat32;
 
   template <class T = float>
   TensorView<T> at(Address address) const {
-    return {reinterpret_cast<T*>(address), shape, strides};  // NOLINT(*-no-int-to-ptr)
+    return {reinterpret_cast<T*>(address), shape, strides, type};  // NOLINT(*-no-int-to-ptr)
   }
 };
 

@@ -27,21 +27,21 @@ class AddressedNorm final : public AddressedPlan {
  public:
   AddressedNorm(const NormProblem& problem, NormPass pass, const NormStrides& strides,
                 const VectorStrides& vectors, Executor* executor,
-                const std::optional<MapStep>& activation)
-      : plan_(problem, pass, strides, machine_for(executor)),
+                const std::optional<MapStep>& activation, NumberType type, NumberType vector_type)
+      : plan_(problem, pass, strides, type, machine_for(executor)),
         pass_(pass),
         executor_(executor),
         activation_(activation),
-        input_{problem.shape, strides.input},
-        output_{problem.shape, strides.output},
-        grad_input_{problem.shape, strides.grad_input},
-        weight_{{problem.shape[1]}, {vectors[0]}},
-        bias_{{problem.shape[1]}, {vectors[1]}},
-        running_mean_{{problem.shape[1]}, {vectors[2]}},
-        running_variance_{{problem.shape[1]}, {vectors[3]}},
-        mean_{{problem.statistics()}, {vectors[4]}},
-        inverse_deviation_{{problem.statistics()}, {vectors[5]}},
-        gradient_{{problem.shape[1]}, {1}} {}
+        input_{problem.shape, strides.input, type},
+        output_{problem.shape, strides.output, type},
+        grad_input_{problem.shape, strides.grad_input, type},
+        weight_{{problem.shape[1]}, {vectors[0]}, vector_type},
+        bias_{{problem.shape[1]}, {vectors[1]}, vector_type},
+        running_mean_{{problem.shape[1]}, {vectors[2]}, vector_type},
+        running_variance_{{problem.shape[1]}, {vectors[3]}, vector_type},
+        mean_{{problem.statistics()}, {vectors[4]}, vector_type},
+        inverse_deviation_{{problem.statistics()}, {vectors[5]}, vector_type},
+        gradient_{{problem.shape[1]}, {1}, vector_type} {}
 
   std::string describe() const override { return plan_.describe(); }
 
@@ -129,9 +129,10 @@ void bind_norm(nb::module_& module) {
 
   nb::class_<AddressedNorm, AddressedPlan>(module, "NormPlan")
       .def(nb::init<const NormProblem&, NormPass, const NormStrides&, const VectorStrides&,
-                    Executor*, const std::optional<MapStep>&>(),
+                    Executor*, const std::optional<MapStep>&, NumberType, NumberType>(),
            "problem"_a, "norm_pass"_a, "strides"_a, "vector_strides"_a,
            "executor"_a.none() = nb::none(), "activation"_a.none() = nb::none(),
+           "number_type"_a = NumberType::kFloat32, "vector_type"_a = NumberType::kFloat32,
            nb::keep_alive<1, 6>())
       .def("is_staged", &AddressedNorm::is_staged);
 }

@@ -13,6 +13,7 @@
 #include "cpu/norm/layer_norm.h"
 #include "cpu/pad/plan.h"
 #include "cpu/resample/plan.h"
+#include "cpu/rnn/generic.h"
 #include "dims_caster.h"
 #include "machine.h"
 #include "workspace.h"
@@ -54,7 +55,7 @@ class AddressedOperation final : public AddressedPlan {
   }
 
  private:
-  static constexpr std::size_t kMostTensors = 8;
+  static constexpr std::size_t kMostTensors = rnn::kGenericTensors;
 
   std::unique_ptr<Operation> operation_;
   Name name_;
@@ -95,6 +96,13 @@ Planned layer_norm_plan(Executor& executor, const LayerNormLayout& layout, doubl
                                               is_backward ? 8 : 6, executor);
 }
 
+Planned time_loop_plan(Executor& executor, const rnn::GenericProblem& problem,
+                       const std::string& name) {
+  return std::make_unique<AddressedOperation>(rnn::plan_generic(problem, model_for(executor)),
+                                              AddressedOperation::Name{name, problem.order > 0},
+                                              rnn::kGenericTensors, executor);
+}
+
 void bind_map(nb::module_& module) {
   nb::enum_<MapFunction>(module, "MapFunction")
       .value("clamp", MapFunction::kClamp)
@@ -118,7 +126,7 @@ void bind_map(nb::module_& module) {
       .def(nb::init<MapFunction, int, int>())
       .def(nb::init<MapFunction, int, int, float, float>());
   nb::class_<MapProblem>(module, "MapProblem")
-      .def(nb::init<grid::Shape, int, std::vector<MapStep>, std::vector<int>>());
+      .def(nb::init<grid::Shape, int, std::vector<MapStep>, std::vector<int>, NumberType>());
   module.def("map_plan", &map_plan, nb::keep_alive<0, 1>());
 }
 
@@ -141,7 +149,7 @@ void bind_resample(nb::module_& module) {
       .value("linear", Interpolation::kLinear)
       .value("cubic", Interpolation::kCubic);
   nb::class_<ResampleProblem>(module, "ResampleProblem")
-      .def(nb::init<Interpolation, Dims, Dims, std::vector<double>, bool>())
+      .def(nb::init<Interpolation, Dims, Dims, std::vector<double>, bool, NumberType>())
       .def_prop_ro("output_shape", &ResampleProblem::output_shape)
       .def("__str__", &ResampleProblem::to_string);
   module.def("resample_plan", &plan_one_to_one<ResampleProblem, plan_resample>,
@@ -156,7 +164,10 @@ void bind_operations(nb::module_& module) {
   bind_pad(module);
   bind_resample(module);
   nb::class_<LayerNormLayout>(module, "LayerNormLayout")
-      .def(nb::init<grid::Shape, grid::Shape, grid::Shape, grid::Shape>());
+      .def(nb::init<grid::Shape, grid::Shape, grid::Shape, grid::Shape, NumberType, NumberType>());
+  nb::class_<rnn::GenericProblem>(module, "TimeLoop")
+      .def(nb::init<NumberType, RnnCell, Index, Index, Index, int>());
+  module.def("time_loop_plan", &time_loop_plan, nb::keep_alive<0, 1>());
   module.def("layer_norm_plan", &layer_norm_plan, nb::keep_alive<0, 1>());
 }
 

@@ -21,12 +21,12 @@ using nb::literals::operator""_a;
 class AddressedPool final : public AddressedPlan {
  public:
   AddressedPool(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
-                Executor& executor)
-      : plan_(problem, pass, strides, machine_for(&executor)),
+                Executor& executor, NumberType type)
+      : plan_(problem, pass, strides, type, machine_for(&executor)),
         pass_(pass),
         executor_(&executor),
-        input_{problem.input_shape(), strides.input},
-        output_{problem.output_shape(), strides.output},
+        input_{problem.input_shape(), strides.input, type},
+        output_{problem.output_shape(), strides.output, type},
         indices_{output_.shape, strides.indices} {}
 
   std::string describe() const override { return plan_.describe(); }
@@ -81,8 +81,9 @@ void bind_pool(nb::module_& module) {
       .def(nb::init<Dims, Dims, Dims>(), "input"_a, "output"_a, "indices"_a);
 
   nb::class_<AddressedPool, AddressedPlan>(module, "PoolPlan")
-      .def(nb::init<const PoolProblem&, PoolPass, const PoolStrides&, Executor&>(), "problem"_a,
-           "pool_pass"_a, "strides"_a, "executor"_a, nb::keep_alive<1, 5>());
+      .def(nb::init<const PoolProblem&, PoolPass, const PoolStrides&, Executor&, NumberType>(),
+           "problem"_a, "pool_pass"_a, "strides"_a, "executor"_a,
+           "number_type"_a = NumberType::kFloat32, nb::keep_alive<1, 5>());
 }
 
 }  // namespace cliffless::binding

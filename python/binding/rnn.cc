@@ -121,10 +121,11 @@ class SlotReader {
 class AddressedRnn final : public AddressedPlan {
  public:
   AddressedRnn(const RnnProblem& problem, const std::vector<std::pair<Dims, Dims>>& layouts,
-               bool is_backward, Executor* executor)
+               bool is_backward, Executor* executor, const std::vector<NumberType>& types)
       : plan_(problem, machine_for(executor)), is_backward_(is_backward), executor_(executor) {
     layouts_.reserve(layouts.size());
     for (const auto& [shape, strides] : layouts) layouts_.push_back({shape, strides});
+    for (std::size_t slot = 0; slot < types.size(); ++slot) layouts_.at(slot).type = types[slot];
   }
 
   std::string describe() const override { return plan_.describe(); }
@@ -191,20 +192,28 @@ void bind_rnn(nb::module_& module) {
       .value("zero", RnnMaskedOutput::kZero)
       .value("repeat", RnnMaskedOutput::kRepeat);
 
+  nb::enum_<RnnActivation>(module, "RnnActivation")
+      .value("sigmoid", RnnActivation::kSigmoid)
+      .value("tanh", RnnActivation::kTanh)
+      .value("relu", RnnActivation::kRelu)
+      .value("hard_sigmoid", RnnActivation::kHardSigmoid)
+      .value("linear", RnnActivation::kLinear);
+
   nb::class_<RnnProblem>(module, "RnnProblem")
       .def(nb::init<RnnCell, Index, Index, Index, Index, Index, Index, RnnDirection,
-                    RnnMaskedOutput, bool, Index>(),
+                    RnnMaskedOutput, bool, Index, RnnActivation, RnnActivation>(),
            "cell"_a, "steps"_a, "batch"_a, "input_size"_a, "hidden"_a, "projection"_a, "layers"_a,
-           "direction"_a, "masked_output"_a, "update_gate_first"_a, "packed_rows"_a)
+           "direction"_a, "masked_output"_a, "update_gate_first"_a, "packed_rows"_a,
+           "gate_activation"_a = RnnActivation::kSigmoid, "activation"_a = RnnActivation::kTanh)
       .def("validate", &RnnProblem::validate)
       .def("flops", &RnnProblem::flops)
       .def("__str__", &RnnProblem::to_string);
 
   nb::class_<AddressedRnn, AddressedPlan>(module, "RnnPlan")
-      .def(
-          nb::init<const RnnProblem&, const std::vector<std::pair<Dims, Dims>>&, bool, Executor*>(),
-          "problem"_a, "layouts"_a, "is_backward"_a = false, "executor"_a.none() = nb::none(),
-          nb::keep_alive<1, 5>())
+      .def(nb::init<const RnnProblem&, const std::vector<std::pair<Dims, Dims>>&, bool, Executor*,
+                    const std::vector<NumberType>&>(),
+           "problem"_a, "layouts"_a, "is_backward"_a = false, "executor"_a.none() = nb::none(),
+           "types"_a = std::vector<NumberType>(), nb::keep_alive<1, 5>())
       .def("estimated_seconds", &AddressedRnn::estimated_seconds, "backward"_a)
       .def("saved_floats", &AddressedRnn::saved_floats);
 }

@@ -9,12 +9,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from cliffless._conv_problem import Shape
+from cliffless._native import NumberType, bfloat16_bits
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
-    FloatArray = NDArray[np.float32]
+    FloatArray = NDArray[Any]
 
 _DLPACK_CPU_DEVICES = (1, 3)  # Ordinary and CUDA-pinned host memory.
 
@@ -31,6 +31,10 @@ class View(NamedTuple):
     address: int
 
     @property
+    def number_type(self) -> NumberType:
+        return NumberType[self.array.dtype.name]
+
+    @property
     def is_channels_last(self) -> bool:
         """Whether channels vary fastest. A tensor that fits both layouts is channels-first."""
         axes = zip(self.shape[2:], self.strides[2:], strict=True)
@@ -38,23 +42,30 @@ class View(NamedTuple):
         return self.shape[1] > 1 and 0 < abs(self.strides[1]) < min(spatial, default=0)
 
 
-def borrow(name: str, source: SupportsDLPack) -> View:
+def borrow(name: str, source: SupportsDLPack, like: View | None = None) -> View:
+    """It must have the type of `like`."""
     import numpy as np
 
     array = source if isinstance(source, np.ndarray) else _from_dlpack(name, source)
-    if array.dtype != np.float32:
-        raise TypeError(f"{name} is {array.dtype}, but cliffless computes in float32 alone")
+    if array.dtype.name not in NumberType.__members__ or not array.dtype.isnative:
+        raise TypeError(
+            f"{name} is {array.dtype}, but must be float32, float64, float16 or bfloat16"
+        )
+    if like is not None and array.dtype != like.array.dtype:
+        raise TypeError(f"{name} is {array.dtype}, but the first operand is {like.array.dtype}")
     if not array.flags.aligned:
-        raise ValueError(f"{name} has elements that are not aligned to 4 bytes; pass a copy")
+        raise ValueError(
+            f"{name} has elements that are not aligned to {array.itemsize} bytes; pass a copy"
+        )
     return _view(array)
 
 
-def allocate(shape: Shape, channels_last: bool) -> View:
+def allocate(shape: Shape, like: View) -> View:
     import numpy as np
 
-    if not channels_last:
-        return _view(np.empty(shape, np.float32))
-    return _view(np.moveaxis(np.empty((shape[0], *shape[2:], shape[1]), np.float32), -1, 1))
+    if not like.is_channels_last:
+        return _view(np.empty(shape, like.array.dtype))
+    return _view(np.moveaxis(np.empty((shape[0], *shape[2:], shape[1]), like.array.dtype), -1, 1))
 
 
 def _view(array: FloatArray) -> View:
@@ -75,4 +86,11 @@ def _from_dlpack(name: str, source: Any) -> NDArray[Any]:
     try:
         return np.from_dlpack(source)
     except (BufferError, RuntimeError) as error:
+        if (
+            not getattr(source, "requires_grad", False)
+            and (bits := bfloat16_bits(source)) is not None
+        ):
+            import ml_dtypes
+
+            return bits.view(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
         raise TypeError(f"{name} cannot be read through DLPack: {error}") from error

@@ -1,4 +1,4 @@
-"""Convolution and its gradients on any float32 CPU array."""
+"""Convolution and its gradients on any floating-point CPU array."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ def conv(
     """Convolves `x` with `weight` in 1, 2 or 3 dimensions, as PyTorch's convolutions do.
 
     `x` is (batch, in_channels, *size), `weight` is (out_channels, in_channels / groups, *kernel)
-    and `bias` is (out_channels,). They may have any strides, and are not copied. The result is a
-    new NumPy array, channels-last if `x` is.
+    and `bias` is (out_channels,). They may have any strides, and are not copied. They share
+    one type. The result is a new NumPy array of that type, channels-last if `x` is.
 
     `padding` is an integer, one integer or one (begin, end) pair per axis, or a name: "valid" pads
     nothing, "same" gives ceil(size / stride) outputs with any odd element of padding at the end,
@@ -76,12 +76,15 @@ def conv_grad_input(
     groups: int = 1,
 ) -> FloatArray:
     """The gradient of `conv` with respect to `x`, channels-last if `grad_output` is."""
-    grad, taps = borrow("grad_output", grad_output), borrow("weight", weight)
+    grad = borrow("grad_output", grad_output)
+    taps = borrow("weight", weight, like=grad)
     arguments = ConvArguments(stride, padding, dilation, groups)
     problem = make_problem(as_shape("input_shape", input_shape), taps.shape, arguments)
     check_shape(problem, "grad_output", grad.shape, problem.output_shape)
-    result = allocate(problem.input_shape, grad.is_channels_last)
-    plan = ConvPlan(problem, ConvPass.grad_input, _strides(result, taps, grad))
+    result = allocate(problem.input_shape, grad)
+    plan = ConvPlan(
+        problem, ConvPass.grad_input, _strides(result, taps, grad), number_type=grad.number_type
+    )
     plan.run((result.address, taps.address, 0, grad.address))
     return result.array
 
@@ -97,12 +100,18 @@ def conv_grad_weight(
     groups: int = 1,
 ) -> FloatArray:
     """The gradient of `conv` with respect to `weight`, channels-last if `x` is."""
-    source, grad = borrow("x", x), borrow("grad_output", grad_output)
+    source = borrow("x", x)
+    grad = borrow("grad_output", grad_output, like=source)
     arguments = ConvArguments(stride, padding, dilation, groups)
     problem = make_problem(source.shape, as_shape("weight_shape", weight_shape), arguments)
     check_shape(problem, "grad_output", grad.shape, problem.output_shape)
-    result = allocate(problem.weight_shape, source.is_channels_last)
-    plan = ConvPlan(problem, ConvPass.grad_weight, _strides(source, result, grad))
+    result = allocate(problem.weight_shape, source)
+    plan = ConvPlan(
+        problem,
+        ConvPass.grad_weight,
+        _strides(source, result, grad),
+        number_type=source.number_type,
+    )
     plan.run((source.address, result.address, 0, grad.address))
     return result.array
 
@@ -110,15 +119,22 @@ def conv_grad_weight(
 def _forward(
     x: SupportsDLPack, weight: SupportsDLPack, bias: SupportsDLPack | None, arguments: ConvArguments
 ) -> FloatArray:
-    source, taps = borrow("x", x), borrow("weight", weight)
+    source = borrow("x", x)
+    taps = borrow("weight", weight, like=source)
     problem = make_problem(source.shape, taps.shape, arguments)
     bias_address, bias_stride = 0, 1
     if bias is not None:
-        offsets = borrow("bias", bias)
+        offsets = borrow("bias", bias, like=source)
         check_shape(problem, "bias", offsets.shape, problem.output_shape[1:2])
         bias_address, bias_stride = offsets.address, offsets.strides[0]
-    result = allocate(problem.output_shape, source.is_channels_last)
-    plan = ConvPlan(problem, ConvPass.forward, _strides(source, taps, result), bias_stride)
+    result = allocate(problem.output_shape, source)
+    plan = ConvPlan(
+        problem,
+        ConvPass.forward,
+        _strides(source, taps, result),
+        bias_stride,
+        number_type=source.number_type,
+    )
     plan.run((source.address, taps.address, bias_address, result.address))
     return result.array
 

@@ -124,13 +124,24 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return run
 
 
+# A backward pass, and the ids of leaves whose gradients it is to return.
+_asked_for: tuple[int, set[int]] = -1, set()
+
+
 def will_be_used(node: torch.autograd.graph.Node | None) -> bool:
     """Whether the backward pass now running needs the gradient that goes to `node`."""
+    global _asked_for
     if node is None:
         return False
+    task, leaves = _asked_for
+    if task == torch._C._current_graph_task_id() and id(getattr(node, "variable", None)) in leaves:
+        return True
     try:
         return torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # Raised for a leaf whose gradient torch.autograd.grad is to return.
+    except RuntimeError:  # Raised for such a leaf. That takes longer than a small layer does.
+        if task != torch._C._current_graph_task_id():
+            _, leaves = _asked_for = torch._C._current_graph_task_id(), set()
+        leaves.add(id(getattr(node, "variable", node)))
         return True
 
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "cliffless/executor.h"
 #include "cliffless/machine.h"
@@ -18,6 +19,11 @@ void check_machine(std::string_view operation, const Machine& machine);
 void check_resources(std::string_view operation, const Resources& resources,
                      std::size_t workspace_bytes, Isa isa);
 
+// Of an operation that computes in float32 alone.
+inline void check_not_float64(std::string_view operation, NumberType type) {
+  if (type == NumberType::kFloat64) fail(operation, ": float64 is not offered");
+}
+
 // Of a tensor that is being planned for.
 void check_strides(std::string_view operation, std::string_view name, const Dims& shape,
                    const Dims& strides, bool is_written);
@@ -25,7 +31,11 @@ void check_strides(std::string_view operation, std::string_view name, const Dims
 // Of a tensor that is passed to a plan.
 template <class T>
 void check_tensor(std::string_view operation, std::string_view name, const TensorView<T>& tensor,
-                  const Dims& shape, const Dims& strides) {
+                  const Dims& shape, const Dims& strides, NumberType type = NumberType::kFloat32) {
+  if (tensor.type != type) {
+    fail(operation, ": ", name, " is ", name_of(tensor.type), ", but the plan is for ",
+         name_of(type));
+  }
   if (tensor.shape != shape) {
     fail(operation, ": ", name, " is ", tensor.shape, ", but must be ", shape);
   }

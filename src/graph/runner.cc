@@ -5,6 +5,7 @@
 
 #include "base/call.h"
 #include "base/hidden.h"
+#include "cpu/slabs/stand_ins.h"
 #include "graph/constants.h"
 #include "graph/lowering.h"
 #include "graph/rewrite.h"
@@ -29,10 +30,27 @@ void check_layout(const char* name, const ConstTensor& tensor, bool is_written) 
   if (tensor.data == nullptr) fail("graph: ", name, " has no data");
 }
 
+Graph with_float32_constants(const Graph& given, const Machine& machine) {
+  Graph graph;
+  for (Graph::Node node : given.nodes()) {
+    auto* const constant = std::get_if<op::Constant>(&node.op);
+    if (constant != nullptr && constant->tensor.type != NumberType::kFloat32) {
+      ThreadPool alone(1);  // A framework's threads are not yet at hand.
+      const auto owner = std::make_shared<slabs::StandIns>("graph", machine, &alone);
+      owner->replace(constant->tensor);
+      constant->owner = owner;
+    }
+    graph.add(std::move(node.op), std::move(node.operands));
+  }
+  for (const Graph::Value value : given.outputs()) graph.output(value);
+  return graph;
+}
+
 }  // namespace
 
 struct CLIFFLESS_HIDDEN GraphRunner::State {
-  State(Graph given, const ConvOptions& options) : graph(std::move(given)), options(options) {}
+  State(Graph given, const ConvOptions& options)
+      : graph(std::move(given)), options{options.machine, options.algorithm} {}
 
   graph::Context context_for(Executor* executor) {
     graph::Context context{options, executor, &packed};
@@ -93,28 +111,34 @@ GraphRunner::GraphRunner(Graph graph, const ConvOptions& options)
     : state_(std::make_shared<State>(std::move(graph), options)) {
   check_machine("graph", options.machine);
   check_resources("graph", {}, 0, options.machine.isa);
+  state_->graph = with_float32_constants(state_->graph, options.machine);
 }
 
-void GraphRunner::run(std::span<const ConstTensor> inputs, const Allocate& allocate,
+void GraphRunner::run(std::span<const ConstTensor> given, const Allocate& allocate,
                       Executor* executor) const {
   if (executor == nullptr) executor = &ThreadPool::shared();
   std::vector<Dims> shapes;
   graph::Boundary boundary;
-  for (const ConstTensor& input : inputs) {
+  slabs::StandIns stand_ins("graph", state_->options.machine, executor);
+  std::vector inputs(given.begin(), given.end());
+  for (ConstTensor& input : inputs) {
     check_layout("an input", input, false);
+    stand_ins.replace(input);
     shapes.push_back(input.shape);
     boundary.inputs.push_back(input.strides);
   }
   const std::vector<Dims> output_shapes = state_->output_shapes(shapes, executor);
   std::vector<Tensor> outputs;
   for (const Dims& shape : output_shapes) {
-    const Tensor& output = outputs.emplace_back(allocate(outputs.size(), shape));
+    Tensor& output = outputs.emplace_back(allocate(outputs.size(), shape));
     if (output.shape != shape) fail("graph: an output is ", output.shape, ", but must be ", shape);
     check_layout("an output", output, true);
+    stand_ins.replace(output);
     boundary.outputs.push_back(output.strides);
   }
   state_->plan_for(shapes, output_shapes, boundary, executor)
       ->program.run(inputs, outputs, *state_->arenas, executor);
+  stand_ins.finish();
 }
 
 std::string GraphRunner::describe() const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/grid.h"
+#include "cliffless/number.h"
 
 namespace cliffless {
 
@@ -54,7 +55,8 @@ struct MapProblem {
   grid::Shape shape;
   int inputs = 1;
   std::vector<MapStep> steps;
-  std::vector<int> results;  // Values that steps make, each at most once.
+  std::vector<int> results;                // Values that steps make, each at most once.
+  NumberType type = NumberType::kFloat32;  // Of the inputs and the results.
 };
 
 }  // namespace cliffless

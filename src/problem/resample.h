@@ -39,6 +39,7 @@ struct ResampleProblem {
   Dims size;                   // Of the output's spatial axes.
   std::vector<double> scales;  // For each of those, or 0 for the ratio of the sizes.
   bool aligns_corners = false;
+  NumberType type = NumberType::kFloat32;
 
   // Throws Error unless the problem is valid. The next two do so too.
   void validate() const;

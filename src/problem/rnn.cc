@@ -45,6 +45,10 @@ void RnnProblem::validate() const {
   if (real(layers) * widest * std::max(rows, widest) > kMaxElements) {
     fail(name, ": sizes overflow in ", to_string());
   }
+  if (gates() == 1 &&
+      (gate_activation != RnnActivation::kSigmoid || activation != RnnActivation::kTanh)) {
+    fail(name, ": only an LSTM or a GRU has activations to choose");
+  }
   if (packed_rows > 0 && (packed_rows < batch + steps - 1 || packed_rows > steps * batch)) {
     fail(name, ": packed_rows is ", packed_rows, ", but ", batch, " sequences of up to ", steps,
          " steps have from ", batch + steps - 1, " to ", steps * batch);
@@ -76,6 +80,11 @@ std::string RnnProblem::to_string() const {
   if (direction == RnnDirection::kBoth) line += " bidirectional";
   if (direction == RnnDirection::kReverse) line += " reverse";
   if (cell == RnnCell::kGruResetBefore) line += " reset_before";
+  constexpr std::array kNames{"sigmoid", "tanh", "relu", "hard_sigmoid", "linear"};
+  if (gate_activation != RnnActivation::kSigmoid)
+    line += text(" gates=", kNames.at(static_cast<std::size_t>(gate_activation)));
+  if (activation != RnnActivation::kTanh)
+    line += text(" activation=", kNames.at(static_cast<std::size_t>(activation)));
   if (packed_rows > 0) line += text(" packed_rows=", packed_rows);
   return line;
 }

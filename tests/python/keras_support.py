@@ -46,14 +46,14 @@ def observe(make, *tensors, call=None, steps=1):
     return [*seen, *(variable.value for variable in layer.variables)]
 
 
-def compare(make, *tensors, **options):
+def compare(make, *tensors, tolerance=1e-5, **options):
     """Fails unless we agree with stock Keras. Returns what we added to stats()."""
     expected = observe(make, *tensors, **options)
     with on_cliffless() as calls:
         actual = observe(make, *tensors, **options)
     for ours, stock in zip(actual, expected, strict=True):
         assert (ours.shape, ours.dtype) == (stock.shape, stock.dtype)
-        assert (ours.double() - stock.double()).norm() <= 1e-5 * stock.double().norm()
+        assert (ours.double() - stock.double()).norm() <= tolerance * stock.double().norm()
     return calls
 
 

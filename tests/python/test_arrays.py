@@ -187,7 +187,7 @@ UNALIGNED = np.zeros(X.nbytes + 1, np.uint8)[1:].view(np.float32).reshape(X.shap
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"x": X.astype("float64")}, TypeError, "x is float64"),
+        ({"x": X.astype("int32")}, TypeError, "x is int32"),
         ({"x": [1.0]}, TypeError, "x is a list"),
         ({"x": torch.ones(X.shape).requires_grad_()}, TypeError, "x cannot be read.*detach"),
         ({"x": torch.ones(X.shape)._neg_view()}, ValueError, "resolve_neg"),

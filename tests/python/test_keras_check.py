@@ -26,7 +26,7 @@ _check, _conv, _internals, _patch, _switch = (
     importlib.import_module(f"cliffless.keras.{name}")
     for name in ("_check", "_conv", "_internals", "_patch", "_switch")
 )
-PATCH_COUNT = 12
+PATCH_COUNT = 13
 
 
 @pytest.fixture(autouse=True)

@@ -158,10 +158,12 @@ def test_low_rank_adapters_are_applied():
     assert_patch_runs(lambda: layers.Conv2D(3, 2, lora_rank=2), sample(2))
 
 
-def test_another_dtype_is_counted_once():
-    calls = compare(lambda: layers.Conv2D(3, 2, dtype="bfloat16"), sample(2))
-    assert calls["ran"] == {}
-    assert calls["declined"][f"{FORWARD}: dtype is bfloat16"] == 2
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("bfloat16", 2e-2), ("mixed_float16", 3e-3), ("float64", 1e-13)]
+)
+def test_other_number_types(dtype, tolerance):
+    calls = compare(lambda: layers.Conv2D(3, 2, dtype=dtype), sample(2), tolerance=tolerance)
+    assert (calls["ran"][FORWARD], calls["declined"]) == (2, {})
 
 
 def test_wrong_channels_raise_the_error_of_keras():

@@ -78,7 +78,7 @@ def test_stateless_call_returns_the_statistics_and_leaves_the_variables():
         ({}, (2, 3, 4), torch.tensor([[1, 1, 0], [1, 0, 1]]).bool(), "masked statistics"),
         ({"renorm": True}, (6, 4), None, "renormalisation"),
         ({}, (1, 4), None, "degenerate shapes or arguments"),
-        ({"dtype": "mixed_bfloat16"}, (6, 4), None, "dtype is bfloat16"),
+        ({"dtype": "bfloat16"}, (6, 4), None, "dtype is bfloat16"),
     ],
 )
 def test_what_is_not_offered_runs_as_stock(options, shape, mask, reason):
@@ -88,3 +88,14 @@ def test_what_is_not_offered_runs_as_stock(options, shape, mask, reason):
         call=lambda layer, x: layer(x, training=True, mask=mask),
     )
     assert calls == {"ran": {}, "declined": {f"batch_norm: {reason}": 2}}
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_mixed_precision(training):
+    calls = compare(
+        lambda: BatchNormalization(dtype="mixed_bfloat16"),
+        torch.randn(6, 5, 4),
+        call=lambda layer, x: layer(x, training=training),
+        tolerance=2e-2,
+    )
+    assert (calls["ran"]["batch_norm"], calls["declined"]) == (2, {})

@@ -158,6 +158,44 @@ def test_a_stock_cell_in_the_generic_layer():
     assert_ran(compare(lambda: layers.RNN(layers.LSTMCell(UNITS, **DROPS)), sequences()), "lstm", 1)
 
 
+@pytest.mark.parametrize("gate", ["sigmoid", "hard_sigmoid", "relu"])
+@pytest.mark.parametrize("activation", ["tanh", "relu", "linear", "sigmoid"])
+@pytest.mark.parametrize(
+    "kind", [layers.LSTM, layers.GRU, functools.partial(layers.GRU, reset_after=False)]
+)
+def test_other_activations(kind, activation, gate):
+    calls = compare(lambda: kind(3, activation, gate, **DROPS), sequences(), call=caller())
+    assert calls["ran"]
+    assert not calls["declined"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("mixed_bfloat16", 5e-2), ("mixed_float16", 1e-2), ("float64", 1e-5)]
+)
+@pytest.mark.parametrize("kind", [layers.LSTM, layers.GRU])
+def test_other_number_types(kind, dtype, tolerance):
+    """With a mask, Keras multiplies float64 in float32."""
+
+    def make():
+        return layers.Bidirectional(kind(3, return_sequences=True, dtype=dtype), dtype=dtype)
+
+    mask = torch.rand(sequences().shape[:2], generator=torch.Generator().manual_seed(0)) < 0.7
+    calls = compare(make, sequences(), call=caller(mask), tolerance=tolerance)
+    assert calls["ran"]
+    assert not calls["declined"]
+
+
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+@pytest.mark.parametrize(("options", "convolutions"), [({}, 2), (DROPS, 8)])
+def test_conv_lstm(data_format, options, convolutions):
+    def make():
+        return layers.ConvLSTM2D(4, 3, 2, "same", data_format, return_sequences=True, **options)
+
+    calls = compare(make, torch.randn(2, 3, 5, 5, 5), call=caller())
+    assert calls["ran"]["convolution"] == 2 * 4 * convolutions  # Keras tries one step first.
+    assert not calls["declined"]
+
+
 class Doubled(layers.LSTMCell):
     def call(self, inputs, states, training=False):
         return super().call(2 * inputs, states, training)
@@ -166,9 +204,9 @@ class Doubled(layers.LSTMCell):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: layers.LSTM(3, activation="relu", **DROPS), "lstm: activation is relu"),
-        (lambda: layers.GRU(3, recurrent_activation="tanh"), "gru: recurrent activation is tanh"),
-        (lambda: layers.GRU(3, dtype="float64", **DROPS), "gru: dtype is float64"),
+        (lambda: layers.LSTM(3, activation="elu", **DROPS), "lstm: activation is elu"),
+        (lambda: layers.GRU(3, recurrent_activation="elu"), "gru: recurrent activation is elu"),
+        (lambda: layers.GRU(3, dtype="float64", **DROPS), "gru: float64 with recurrent dropout"),
         (lambda: layers.LSTM(3, recurrent_dropout=1), "lstm: dropout rate is 1"),
         (lambda: layers.RNN(Doubled(3, **DROPS)), "lstm: custom cell Doubled"),
         (lambda: layers.RNN([layers.GRUCell(3)]), "rnn: custom cell StackedRNNCells"),

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "cliffless"
 OPERATIONS = "conv", "dropout", "map", "norm", "pad", "pool", "resample", "rnn"
-CPU_BASICS = "cpu/runtime", "cpu/kernels", "cpu/cost"
+CPU_BASICS = "cpu/runtime", "cpu/kernels", "cpu/cost", "cpu/slabs"
 
 # What each folder may include besides itself. `cliffless` is the public headers.
 INCLUDES = {
@@ -19,6 +19,7 @@ INCLUDES = {
     "src/cpu/runtime": {"cliffless", "base"},
     "src/cpu/kernels": {"cliffless", "base", "problem", "hwy"},
     "src/cpu/cost": {"cliffless", "base", "cpu/runtime", "cpu/kernels"},
+    "src/cpu/slabs": {"cliffless", "base", *CPU_BASICS},
     **{f"src/cpu/{name}": {"cliffless", "base", "problem", *CPU_BASICS} for name in OPERATIONS},
     "src/graph": {"cliffless", "base", "problem", *CPU_BASICS, *(f"cpu/{n}" for n in OPERATIONS)},
     "src/onnxruntime": {"cliffless", "graph"},

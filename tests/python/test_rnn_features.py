@@ -164,7 +164,11 @@ def test_double_backward_through_a_carried_state_and_tied_weights(layer, x):
         return *first, *torch.autograd.grad(sum(g.square().sum() for g in first), leaves)
 
     calls = assert_works(gradient_penalty, layer, x)
-    assert calls["declined"] == {f"{both_passes(layer)[1]}: double backward": 2}
+    assert calls["declined"] == (
+        {"lstm_backward: double backward with recurrent dropout": 2}
+        if hasattr(layer, "recurrent_dropout")
+        else {}
+    )
 
 
 def test_batched_gradients(layer, x):

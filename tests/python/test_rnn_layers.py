@@ -92,22 +92,21 @@ def test_recurrent_layers_can_be_excluded():
     assert calls == {"ran": {"convolution": 1}, "declined": {}}
 
 
-@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
-def test_other_number_types_go_to_pytorch_untouched(dtype):
-    layer, x = nn.GRU(3, 4, 2, dropout=0.5, dtype=getattr(torch, dtype)), torch.randn(5, 2, 3)
+def test_a_declined_type_goes_to_pytorch_untouched():
+    layer, x = nn.LSTM(3, 4, 2, dropout=0.5, proj_size=2).double(), torch.randn(5, 2, 3)
     expected = step(layer, x)
     with counting() as calls, cliffless.torch.enabled():
         torch.testing.assert_close(step(layer, x), expected, rtol=0, atol=0)
-    assert calls == {"ran": {}, "declined": {f"gru: dtype is {dtype}": 1}}
+    assert calls == {"ran": {}, "declined": {"lstm: float64 with a projection": 1}}
 
 
-def test_autocast_is_declined():
-    layer, x = nn.RNN(3, 4), torch.randn(5, 2, 3)
-    with torch.autocast("cpu"):
-        expected = layer(x)
-        with counting() as calls, cliffless.torch.enabled():
-            torch.testing.assert_close(layer(x), expected, rtol=0, atol=0)
-    assert calls == {"ran": {}, "declined": {"rnn_tanh: dtype is bfloat16": 1}}
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("bfloat16", 0.06)])
+def test_other_number_types_drop_the_same_elements(dtype, tolerance):
+    layer, x = nn.GRU(3, 4, 2, dropout=0.5, dtype=getattr(torch, dtype)), torch.randn(5, 2, 3)
+    expected = step(layer, x)
+    with counting() as calls, cliffless.torch.enabled():
+        torch.testing.assert_close(step(layer, x), expected, rtol=tolerance, atol=tolerance)
+    assert calls["declined"] == {}
 
 
 def test_an_empty_batch_is_left_to_pytorch():

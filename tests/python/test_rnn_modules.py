@@ -59,7 +59,9 @@ def test_float64_draws_the_same_masks(kind, form):
     layer, arguments = make(kind, form, **RATES)
     with counting() as calls:
         expected = step(in_float64(layer), *arguments)
-    assert calls == {"ran": {}, "declined": {f"{both_passes(layer)[0]}: dtype is float64": 1}}
+    cause = "a projection" if layer.proj_size else "recurrent dropout"
+    reason = f"{both_passes(layer)[0]}: float64 with {cause}"
+    assert calls == {"ran": {}, "declined": {reason: 1}}
     assert_all_accurate(fused_step(layer, *arguments), expected)
 
 
@@ -113,8 +115,9 @@ def test_a_declined_call_counts_once(enabled):
     if enabled:
         cliffless.torch.enable()
     with counting() as calls:
-        GRU(3, 4).double()(torch.randn(5, 2, 3).double())
-    assert calls == {"ran": {}, "declined": {"gru: dtype is float64": 1}}
+        LSTM(3, 4, proj_size=2).double()(torch.randn(5, 2, 3).double())
+    assert calls["ran"] == {}
+    assert list(calls["declined"].values()) == [1]
 
 
 @each_kind

@@ -224,7 +224,8 @@ def test_random_mix(seed):
 @pytest.mark.parametrize("seed", range(15))
 def test_double_backward(seed):
     def gradients(settings, inputs):
-        outputs = floats(recur(settings, inputs))
+        run = rnn_plain.run if inputs.sequence.dtype is torch.float64 else recur
+        outputs = floats(run(settings, inputs))
         loss = sum(output.square().sum() for output in outputs)
         return torch.autograd.grad(loss, floats(inputs[:4]), create_graph=True)
 
@@ -232,7 +233,10 @@ def test_double_backward(seed):
     expected = evaluate(gradients, settings, inputs, torch.float64)
     with counting() as calls:
         assert_close(evaluate(gradients, settings, inputs, torch.float32), expected)
-    assert calls["declined"] == {f"{settings.operator}_backward: double backward": 1}
+    drops = any(masks.recurrent is not None for masks in inputs.dropout)
+    is_fused = not drops and inputs.weights[0].projection is None and "before" not in settings.cell
+    assert (f"{settings.operator}_double_backward" in calls["ran"]) == is_fused
+    assert list(calls["declined"].values()) == [1] * (not is_fused)
 
 
 @pytest.mark.parametrize("seed", range(10))

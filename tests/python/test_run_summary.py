@@ -23,7 +23,7 @@ model = nn.Sequential(
 )
 for _ in range(5):
     model(torch.randn(4, 3, 16, 16)).square().mean().backward()
-model[0].double()(torch.randn(1, 3, 8, 8).double())
+model[1].double()(torch.randn(1, 8, 8, 8).double())
 print(torch.rand(1).item())
 """
 
@@ -78,7 +78,7 @@ def test_summary_with_and_without_flags(tmp_path):
         assert sorted(rows) == [(d, n) for d in ("backward", "forward") for n in ("10", "5", "5")]
         assert result.stderr.count("grad_input: ") == 1  # The images need no gradient.
         assert result.stderr.count("grad_weight: ") == 2
-        assert "convolution: dtype is float64 (1 call)" in result.stderr
+        assert "batch_norm: dtype is float64 (1 call, " in result.stderr
     assert len(re.findall(r" \d+\.\d\d×  ", flagged.stderr)) == 6
     assert "on stock PyTorch" in flagged.stderr
     assert "Check passed: 13 results" in flagged.stderr
@@ -87,7 +87,7 @@ def test_summary_with_and_without_flags(tmp_path):
     data = json.loads((tmp_path / "out.json").read_text())
     assert sorted(layer["calls"] for layer in data["layers"]) == [5, 5, 5, 5, 10, 10]
     assert all(layer["vs_stock"] > 0 and layer["roofline_share"] > 0 for layer in data["layers"])
-    assert data["findings"][-1]["subject"] == "convolution: dtype is float64"
+    assert data["findings"][-1]["subject"] == "batch_norm: dtype is float64"
 
 
 def test_check_fails_on_a_wrong_gradient(tmp_path):

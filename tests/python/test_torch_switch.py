@@ -87,10 +87,9 @@ def test_stats_count_each_call_once():
 
 
 @pytest.mark.parametrize("padding", [0, "same"])
-@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
-def test_other_number_types_go_to_pytorch_untouched(dtype, padding):
-    layer = torch.nn.Conv2d(2, 3, 2, padding=padding, dtype=getattr(torch, dtype))
-    x = torch.randn(2, 2, 5, 5, dtype=layer.weight.dtype)
+def test_a_declined_layer_goes_to_pytorch_untouched(padding):
+    layer = torch.nn.Conv2d(8, 96, 2, padding=padding, dtype=torch.float64)
+    x = torch.randn(2, 8, 5, 5, dtype=layer.weight.dtype)
 
     def step():
         output = layer(x)
@@ -99,16 +98,18 @@ def test_other_number_types_go_to_pytorch_untouched(dtype, padding):
     expected = step()
     with counting() as calls, cliffless.torch.enabled():
         torch.testing.assert_close(step(), expected, rtol=0, atol=0)
-    reasons = {f"{operator}: dtype is {dtype}": 1 for operator in (FORWARD, BACKWARD)}
+    reasons = {
+        f"{operator}: a plain matrix product in float64": 1 for operator in (FORWARD, BACKWARD)
+    }
     assert calls == {"ran": {}, "declined": reasons}
 
 
 @pytest.mark.parametrize("padding", [0, "same"])
-def test_autocast_is_declined(padding):
+def test_autocast(padding):
     layer = torch.nn.Conv2d(2, 3, 2, padding=padding)
     with counting() as calls, cliffless.torch.enabled(), torch.autocast("cpu"):
         assert layer(torch.randn(1, 2, 5, 5)).dtype == torch.bfloat16
-    assert calls == {"ran": {}, "declined": {"convolution: dtype is bfloat16": 1}}
+    assert calls == {"ran": {"convolution": 1}, "declined": {}}
 
 
 @pytest.mark.parametrize("padding", [0, "same"])

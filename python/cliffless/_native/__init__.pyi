@@ -1,5 +1,6 @@
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 from cliffless._native.graph import *  # noqa: F403
 from cliffless._native.norm import *  # noqa: F403
@@ -8,6 +9,15 @@ from cliffless._native.pool import *  # noqa: F403
 
 def instruction_set() -> str:
     """Raises ValueError if a CLIFFLESS_* variable holds a bad value."""
+
+class NumberType(enum.Enum):
+    float32 = 0
+    bfloat16 = 1
+    float16 = 2
+    float64 = 3
+
+def bfloat16_bits(array: object, /) -> Any:
+    """A NumPy view, as uint16, of a bfloat16 array that speaks DLPack. None for another type."""
 
 class Executor:
     def threads(self) -> int: ...
@@ -89,7 +99,9 @@ class ConvPlan(Plan):
         bias_stride: int = 1,
         executor: Executor | None = None,
         algorithm: ConvAlgorithm = ...,
+        number_type: NumberType = ...,
     ) -> None: ...
+    def is_direct(self) -> bool: ...
     def estimated_seconds(self) -> float: ...
 
 class RnnCell(enum.Enum):
@@ -108,6 +120,13 @@ class RnnMaskedOutput(enum.Enum):
     zero = 0
     repeat = 1
 
+class RnnActivation(enum.Enum):
+    sigmoid = 0
+    tanh = 1
+    relu = 2
+    hard_sigmoid = 3
+    linear = 4
+
 class RnnProblem:
     def __init__(
         self,
@@ -122,6 +141,8 @@ class RnnProblem:
         masked_output: RnnMaskedOutput,
         update_gate_first: bool,
         packed_rows: int,
+        gate_activation: RnnActivation = ...,
+        activation: RnnActivation = ...,
     ) -> None: ...
     def flops(self) -> float: ...
     def validate(self) -> None: ...
@@ -144,6 +165,7 @@ class RnnPlan(Plan):
         layouts: Sequence[tuple[Sequence[int], Sequence[int]]],
         is_backward: bool = False,
         executor: Executor | None = None,
+        types: Sequence[NumberType] = (),
     ) -> None: ...
     def estimated_seconds(self, backward: bool) -> float: ...
     def saved_floats(self) -> int: ...

@@ -3,9 +3,9 @@
 import enum
 from collections.abc import Callable, Sequence
 
-from cliffless._native import ConvAlgorithm, Executor
+from cliffless._native import ConvAlgorithm, Executor, NumberType
 
-_Addressed = tuple[int, Sequence[int], Sequence[int]]  # With its shape and strides.
+_Addressed = tuple[int, Sequence[int], Sequence[int], NumberType]  # With its shape and strides.
 
 class Activation(enum.Enum):
     clamp = ...

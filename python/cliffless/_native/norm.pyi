@@ -1,7 +1,7 @@
 import enum
 from collections.abc import Sequence
 
-from cliffless._native import Executor, MapStep, Plan
+from cliffless._native import Executor, MapStep, NumberType, Plan
 
 __all__ = ["NormKind", "NormPass", "NormPlan", "NormProblem", "NormStrides"]
 
@@ -46,5 +46,7 @@ class NormPlan(Plan):
         vector_strides: Sequence[int],
         executor: Executor | None = None,
         activation: MapStep | None = None,
+        number_type: NumberType = ...,
+        vector_type: NumberType = ...,
     ) -> None: ...
     def is_staged(self) -> bool: ...

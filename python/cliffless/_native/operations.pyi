@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 
-from cliffless._native import Executor, Plan
+from cliffless._native import Executor, NumberType, Plan, RnnCell
 
 _Dims = Sequence[int]
 
@@ -33,7 +33,13 @@ class MapStep:
 
 class MapProblem:
     def __init__(
-        self, shape: _Dims, inputs: int, steps: Sequence[MapStep], results: Sequence[int], /
+        self,
+        shape: _Dims,
+        inputs: int,
+        steps: Sequence[MapStep],
+        results: Sequence[int],
+        number_type: NumberType,
+        /,
     ) -> None: ...
 
 def map_plan(
@@ -68,6 +74,7 @@ class ResampleProblem:
         size: _Dims,
         scales: Sequence[float],
         aligns_corners: bool,
+        number_type: NumberType,
         /,
     ) -> None: ...
     @property
@@ -78,8 +85,30 @@ def resample_plan(
 ) -> Plan: ...
 
 class LayerNormLayout:
-    def __init__(self, shape: _Dims, input: _Dims, output: _Dims, grad_input: _Dims, /) -> None: ...
+    def __init__(
+        self,
+        shape: _Dims,
+        input: _Dims,
+        output: _Dims,
+        grad_input: _Dims,
+        number_type: NumberType,
+        vector_type: NumberType,
+        /,
+    ) -> None: ...
 
+class TimeLoop:
+    def __init__(
+        self,
+        number_type: NumberType,
+        cell: RnnCell,
+        steps: int,
+        batch: int,
+        hidden: int,
+        order: int,
+        /,
+    ) -> None: ...
+
+def time_loop_plan(executor: Executor, problem: TimeLoop, name: str, /) -> Plan: ...
 def layer_norm_plan(
     executor: Executor, layout: LayerNormLayout, epsilon: float, name: str, /
 ) -> Plan: ...

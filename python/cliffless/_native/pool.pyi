@@ -1,7 +1,7 @@
 import enum
 from collections.abc import Sequence
 
-from cliffless._native import Executor, Plan
+from cliffless._native import Executor, NumberType, Plan
 
 class PoolKind(enum.Enum):
     max = 0
@@ -51,4 +51,5 @@ class PoolPlan(Plan):
         pool_pass: PoolPass,
         strides: PoolStrides,
         executor: Executor,
+        number_type: NumberType = ...,
     ) -> None: ...

@@ -20,6 +20,7 @@ from cliffless.torch._conv.autograd import convolve
 from cliffless.torch._conv.calls import Geometry, onednn_stays_as_it_is
 from cliffless.torch._core.calls import cached
 from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph
+from cliffless.torch._core.number_types import NUMBER_TYPES
 
 
 class _Recipe(NamedTuple):
@@ -35,7 +36,14 @@ def _convolve(x: Any, kernel: Any, bias: Any, options: Options) -> Any:
         return NotImplemented
     x, kernel, bias = to_tensor(x), to_tensor(kernel), to_tensor(bias)
     rank = x.dim() - 2
-    if not (are_plain(x, kernel, bias) and 1 <= rank <= 3 and kernel.dim() == x.dim()):
+    if any(t is not None and t.dtype is not x.dtype for t in (kernel, bias)):
+        return NotImplemented
+    if not (
+        x.dtype in NUMBER_TYPES
+        and are_plain(x, kernel, bias)
+        and 1 <= rank <= 3
+        and kernel.dim() == x.dim()
+    ):
         return NotImplemented
     recipe = _recipe(x, kernel, bias is not None, options, (x.requires_grad, kernel.requires_grad))
     if recipe is None:

@@ -12,6 +12,7 @@ _PLACES = {
     "transposed_crops": (
         "keras.src.backend.common.backend_utils:compute_conv_transpose_output_crops_for_torch",
     ),
+    "ConvLSTMCell": ("keras.src.layers.rnn.conv_lstm:ConvLSTMCell",),
     "get_keras_mask": ("keras.src.backend.common.masking:get_keras_mask",),
     "get_global_attribute": ("keras.src.backend.common.global_state:get_global_attribute",),
 }

@@ -19,6 +19,7 @@ from cliffless.torch._core.dispatch import (
     require_float32,
     require_plain,
 )
+from cliffless.torch._core.number_types import common_type, name_of
 
 
 def _call(self: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
@@ -30,7 +31,8 @@ def _call(self: Any, inputs: Any, training: bool | None = None, mask: Any = None
     x, scale, offset, mean, variance = tensors
     try:
         require_plain(tensors)
-        require_float32(*tensors)
+        common_type(x)
+        require_float32(*tensors[1:])
         _require_offered(self, x, mask, learns)
     except Declined as declined:
         return decline("batch_norm", declined.reason, x)
@@ -65,7 +67,7 @@ def _output_layout(shape: Shape, strides: Shape, axis: int) -> tuple[Shape, Shap
 
 
 def _require_offered(layer: Any, x: Tensor, mask: Any, learns: bool) -> None:
-    if layer.compute_dtype != "float32":
+    if layer.compute_dtype != name_of(x.dtype):
         raise Declined(f"dtype is {layer.compute_dtype}")
     if x.numel() == 0 or (learns and x.numel() == x.shape[layer.axis]):
         raise degenerate()
@@ -80,7 +82,7 @@ def _require_offered(layer: Any, x: Tensor, mask: Any, learns: bool) -> None:
 def _train(layer: Any, x: Tensor, scale: Tensor | None, offset: Tensor | None) -> Tensor:
     channels = x.shape[1]
     # With a momentum of one, PyTorch leaves the batch's own statistics in these.
-    mean, unbiased = x.new_zeros(channels), x.new_zeros(channels)
+    mean, unbiased = (x.new_zeros(channels, dtype=torch.float32) for _ in range(2))
     output = torch.batch_norm(x, scale, offset, mean, unbiased, True, 1, layer.epsilon, False)
     variance = unbiased * (1 - channels / x.numel())  # Keras averages the biased one.
     for moving, latest in ((layer.moving_mean, mean), (layer.moving_variance, variance)):

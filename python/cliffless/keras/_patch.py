@@ -67,11 +67,16 @@ def is_installed(patch: Patch) -> bool:
     return patch in _stock
 
 
+class Refusal(NamedTuple):
+    """As NotImplemented, and counted."""
+
+    operator: str
+    reason: str
+
+
 def decline(operator: str, reason: str, x: object) -> Any:
-    """Counts the call, unless Keras is only inferring shapes."""
-    if isinstance(x, Tensor) and not x.is_meta:
-        stats.decline(operator, reason)
-    return NotImplemented
+    """A call is not counted where Keras is only inferring shapes."""
+    return Refusal(operator, reason) if isinstance(x, Tensor) and not x.is_meta else NotImplemented
 
 
 def overrides(instance: object, base: type, *methods: str) -> bool:
@@ -91,6 +96,8 @@ def _with_fallback(patch: Patch, stock: Function) -> Function:
             name, _is_on and patch.family in _switch._active
         ):
             result = patch.run(*arguments, **keywords)
+            if isinstance(result, Refusal):
+                return stats.hand_back(*result, lambda: stock(*arguments, **keywords))
             if result is not NotImplemented:
                 return result
         return stock(*arguments, **keywords)

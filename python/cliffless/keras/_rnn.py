@@ -8,15 +8,19 @@ from keras import activations
 from keras.layers import GRU, LSTM, GRUCell, LSTMCell, SimpleRNNCell
 from torch import Tensor
 
+from cliffless._native import RnnActivation
 from cliffless._torch_internals import has_hooks
 from cliffless.keras import _trials
+from cliffless.keras._conv_lstm import is_convolutional
 from cliffless.keras._patch import Patch, decline, overrides
 from cliffless.keras._tensors import to_tensor
-from cliffless.torch._core.dispatch import Declined, degenerate, require_float32, require_plain
+from cliffless.torch._core.dispatch import Declined, degenerate, require_plain
+from cliffless.torch._core.number_types import common_type, name_of
 from cliffless.torch._rnn.autograd import recur
-from cliffless.torch._rnn.problem import Cell, Dropout, Inputs, Settings, Weights
+from cliffless.torch._rnn.problem import USUAL_ACTIVATIONS, Cell, Dropout, Inputs, Settings, Weights
 
 CELLS: dict[type, Cell] = {LSTMCell: "lstm", GRUCell: "gru", SimpleRNNCell: "rnn_tanh"}
+_ACTIVATIONS = {getattr(activations, each.name): each.name for each in RnnActivation}
 
 
 class Direction(NamedTuple):
@@ -37,15 +41,14 @@ class Result(NamedTuple):
 def make_direction(layer: Any, sequences: Any, states: Sequence[Any], mask: Any) -> Direction:
     """Raises Declined for what we do not offer. It has no side effects."""
     cell = layer.cell
-    kind = _kind_of(cell)
-    for dtype in (layer.compute_dtype, cell.compute_dtype):
-        if dtype != "float32":
-            raise Declined(f"dtype is {dtype}")
+    kind, functions = _kind_of(cell)
     if not all(isinstance(tensor, Tensor) for tensor in (sequences, *states)):
         raise Declined("nested inputs or states")
     weights = _weights_of(cell, kind)
     require_plain(tensors := (sequences, *states, *weights))
-    require_float32(*tensors)
+    common_type(sequences, *tensors, has_float64=True)
+    if {layer.compute_dtype, cell.compute_dtype} != {name_of(sequences.dtype)}:
+        raise Declined("tensors of several types")
     if (
         sequences.shape[2:] != weights.input.shape[1:]
         or sequences.numel() == 0
@@ -61,6 +64,7 @@ def make_direction(layer: Any, sequences: Any, states: Sequence[Any], mask: Any)
         batch_first=True,
         masked_output="zero" if layer.zero_output_for_mask else "repeat",
         update_gate_first=isinstance(cell, GRUCell),
+        activations=functions,
     )
     return Direction(settings, weights, states, mask is None and (layer.unroll or _is_fused(layer)))
 
@@ -71,7 +75,8 @@ def _is_fused(layer: Any) -> bool:
     return bool(has_loop and layer.use_cudnn and not layer.recurrent_dropout)
 
 
-def _kind_of(cell: Any) -> Cell:
+def _kind_of(cell: Any) -> tuple[Cell, tuple[str, str]]:
+    """With its activations."""
     kind = CELLS.get(type(cell))
     if kind is None or overrides(cell, type(cell), "call"):
         raise Declined(f"custom cell {type(cell).__name__}")
@@ -79,13 +84,20 @@ def _kind_of(cell: Any) -> Cell:
         raise Declined("the cell has hooks or an activity regulariser")
     if 1 in (cell.dropout, cell.recurrent_dropout):  # Keras's own paths disagree on its meaning.
         raise Declined("dropout rate is 1")
-    if kind == "rnn_tanh" and cell.activation is activations.relu:
-        return "rnn_relu"
-    if cell.activation is not activations.tanh:
+    if kind == "rnn_tanh" and cell.activation in (activations.relu, activations.tanh):
+        return "rnn_relu" if cell.activation is activations.relu else kind, USUAL_ACTIVATIONS
+    names = [
+        next((n for f, n in _ACTIVATIONS.items() if f is getattr(cell, a, None)), "")
+        for a in ("recurrent_activation", "activation")
+    ]
+    if kind == "rnn_tanh" or not names[1]:
         raise Declined(f"activation is {_name_of(cell.activation)}")
-    if kind != "rnn_tanh" and cell.recurrent_activation is not activations.sigmoid:
+    if not names[0]:
         raise Declined(f"recurrent activation is {_name_of(cell.recurrent_activation)}")
-    return "gru_reset_before" if kind == "gru" and not cell.reset_after else kind
+    return "gru_reset_before" if kind == "gru" and not cell.reset_after else kind, (
+        names[0],
+        names[1],
+    )
 
 
 def is_observed(layer: Any) -> bool:
@@ -179,6 +191,8 @@ def _generic_inner_loop(
     self: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
 ) -> Any:
     if isinstance(self, LSTM | GRU):  # These come here only with what we have declined.
+        return NotImplemented
+    if is_convolutional(self.cell):  # Its steps are offered to us one by one.
         return NotImplemented
     return _inner_loop(self, sequences, initial_state, mask, training)
 

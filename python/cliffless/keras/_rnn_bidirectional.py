@@ -14,6 +14,7 @@ from cliffless.keras._internals import find
 from cliffless.keras._patch import Patch, overrides
 from cliffless.keras._tensors import to_tensor
 from cliffless.torch._core.dispatch import Declined
+from cliffless.torch._core.number_types import name_of
 
 _MERGES: dict[str | None, Any] = {
     "concat": lambda ahead, behind: torch.cat([ahead, behind], dim=-1),
@@ -69,7 +70,7 @@ def _matching_directions(
     layers = wrapper.forward_layer, wrapper.backward_layer
     if (
         not isinstance(sequences, Tensor)
-        or wrapper.compute_dtype != "float32"
+        or wrapper.compute_dtype != name_of(sequences.dtype)
         or wrapper.merge_mode not in _MERGES
         or not all(map(_is_stock, layers))
         or not isinstance(initial_state, list | tuple | None)

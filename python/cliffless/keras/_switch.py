@@ -15,9 +15,15 @@ def enable() -> None:
     if obstacle := _find_obstacle():
         _warn_once(f"cliffless leaves Keras as it is: {obstacle}")
         return
-    from cliffless.keras import _check, _conv, _norm, _patch, _rnn, _rnn_bidirectional
+    from cliffless.keras import _check, _conv, _conv_lstm, _norm, _patch, _rnn, _rnn_bidirectional
 
-    patches = (*_conv.PATCHES, *_norm.PATCHES, *_rnn.PATCHES, *_rnn_bidirectional.PATCHES)
+    patches = (
+        *_conv.PATCHES,
+        *_norm.PATCHES,
+        *_rnn.PATCHES,
+        *_rnn_bidirectional.PATCHES,
+        *_conv_lstm.PATCHES,
+    )
     with _lock:
         _uninstall = _patch.uninstall
         _patch.turn_on_torch()

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cliffless._conv_problem import Shape
 from cliffless.keras._internals import Unknown
-from cliffless.keras._patch import Function
+from cliffless.keras._patch import Function, Refusal
 
 # The arguments of the layers' constructors. Another might change a result, and we would ignore it.
 _KNOWN_OPTIONS = {
@@ -74,6 +74,8 @@ def batch_norm(function: Function) -> Iterator[Tensor]:
 
 def lstm(function: Function) -> Iterator[Tensor]:
     yield from _inner_loop(function, _recurrent("LSTM", **_DROPS), _mask())
+    functions = {"activation": "relu", "recurrent_activation": "hard_sigmoid"}
+    yield from _inner_loop(function, _recurrent("LSTM", **functions), None)
     yield from _inner_loop(function, _recurrent("LSTM", dropout=0.5, go_backwards=True), None)
 
 
@@ -87,6 +89,13 @@ def rnn(function: Function) -> Iterator[Tensor]:
     yield from _inner_loop(function, layer, _mask())
     for cell in ("LSTMCell", "GRUCell"):
         yield from _inner_loop(function, _around(cell), None)
+
+
+def conv_lstm(function: Function) -> Iterator[Tensor]:
+    cell = _make("ConvLSTM1D", 2, 3, padding="same", data_format=_LAST, seed=1).cell
+    states = [_numbers((2, 4, 2), seed).requires_grad_() for seed in range(2)]
+    cell.build((2, 1, 4, 3))
+    yield from _method(function, cell, (2, 4, 3), states)
 
 
 def bidirectional(function: Function) -> Iterator[Tensor]:
@@ -146,7 +155,8 @@ def _method(
     function: Callable[..., Any], layer: Any, shape: Shape, *arguments: Any, **keywords: Any
 ) -> Iterator[Tensor]:
     """The outputs, the gradients, and the variables: moving statistics and the seeds' states."""
-    layer.build(shape)
+    if not layer.built:
+        layer.build(shape)
     for part in layer.modules():
         _require_known_options(type(part))
         vars(part)["_call_impl"] = part.forward  # Goes round PyTorch's global hooks.
@@ -170,7 +180,7 @@ def _require_known_options(kind: type) -> None:
 
 
 def _with_gradients(result: Any, leaves: Sequence[Tensor]) -> Iterator[Tensor]:
-    if result is NotImplemented:
+    if result is NotImplemented or isinstance(result, Refusal):
         raise Unknown("our code declines a plain call")
     outputs = keras.tree.flatten(result)
     yield from outputs

@@ -15,8 +15,9 @@ from torch import Tensor
 from cliffless._conv_problem import Shape, spell
 from cliffless._native import MapFunction, MapProblem, MapStep, map_plan
 from cliffless.torch._core.calls import EXECUTOR, Fresh
-from cliffless.torch._core.dispatch import Declined, degenerate, require_float32
+from cliffless.torch._core.dispatch import Declined, degenerate
 from cliffless.torch._core.layouts import elementwise_strides
+from cliffless.torch._core.number_types import common_type
 from cliffless.torch._core.overrides import Planned, Primitive
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._core.single import Description, SingleCall
@@ -34,7 +35,7 @@ def _call(
     strides: Shape | None = None,
 ) -> SingleCall:
     """`names` are the operator's and the layer's. The inputs come in PyTorch's order."""
-    require_float32(*inputs)
+    number_type = common_type(*inputs)
     try:
         expanded = torch.broadcast_tensors(*inputs)
     except RuntimeError:
@@ -43,13 +44,15 @@ def _call(
     if strides is None:
         strides = elementwise_strides(shape, layouts, any(t.shape != shape for t in inputs))
     layer = f"{names[1]} {spell(shape)}"
-    problem = MapProblem(shape, len(inputs), [MapStep(*s) for s in steps], [*results.values()])
+    problem = MapProblem(
+        shape, len(inputs), [MapStep(*s) for s in steps], [*results.values()], number_type
+    )
     try:
         plan = map_plan(EXECUTOR, problem, [*layouts, *[strides] * len(results)], layer)
     except ValueError:
         raise Declined("more than five axes, with gaps") from None
     about = Description(names[0], layer, _FLOPS_PER_VALUE * math.prod(shape), stock)
-    fresh: dict[str, Fresh | None] = dict.fromkeys(results, (shape, strides, torch.float32))
+    fresh: dict[str, Fresh | None] = dict.fromkeys(results, (shape, strides, inputs[0].dtype))
     return SingleCall(about, plan, fresh, range(len(inputs) + len(results)))
 
 

@@ -95,7 +95,7 @@ def _backward(
 
 def _circular(x: Tensor, pads: _Pads) -> Any:
     """PyTorch makes it from slices, each of which copies the whole gradient."""
-    call = _plan_circular(x, pads) if are_plain(x) else None
+    call = _plan_circular(x, pads) if x.dtype is torch.float32 and are_plain(x) else None
     if call is None:
         return NotImplemented
     return _apply(call, pads, x) if needs_graph(x) else execute(call, (x,))

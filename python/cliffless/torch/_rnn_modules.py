@@ -15,9 +15,9 @@ from cliffless.torch._core import stats
 from cliffless.torch._core.dispatch import (
     Declined,
     hidden_from_dynamo,
-    require_float32,
     require_plain,
 )
+from cliffless.torch._core.number_types import common_type
 from cliffless.torch._core.registry import is_on
 from cliffless.torch._rnn.autograd import recur
 from cliffless.torch._rnn.dropout import draw, draw_between_layers
@@ -103,8 +103,8 @@ class _WithDropout(nn.RNNBase):
         if torch.compiler.is_dynamo_compiling():
             return True
         try:
-            require_plain(tensors)
-            require_float32(*tensors)
+            require_plain(tensors, knows_autocast=True)
+            common_type(tensors[0], has_float64=not self.proj_size)
         except Declined as declined:
             if not (tensors[0].is_cpu and is_on("recurrent")):  # Or it counts there.
                 stats.decline(self._cell, declined.reason)
@@ -171,7 +171,7 @@ class LSTM(_WithDropout, nn.LSTM):
     features of the hidden state where it enters the recurrent product. A call draws one mask for
     each sample, layer and direction, which all steps and gates share.
 
-    In float32 on a CPU it runs on cliffless's kernels, with or without `enable()`.
+    On a CPU it runs on cliffless's kernels, with or without `enable()`.
     """
 
     _cell = "lstm"

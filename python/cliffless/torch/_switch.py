@@ -10,17 +10,19 @@ from cliffless.torch import _activation, _padding, _upsampling
 from cliffless.torch._conv import calls as conv_calls
 from cliffless.torch._conv import operators as conv_operators
 from cliffless.torch._conv import same as conv_same
+from cliffless.torch._conv import second_derivative
 from cliffless.torch._core import registry
 from cliffless.torch._core.overrides import Override
 from cliffless.torch._norm import layer as layer_norm
 from cliffless.torch._norm import operators as norm_operators
 from cliffless.torch._pool import operators as pool_operators
+from cliffless.torch._rnn import cells
 from cliffless.torch._rnn import operators as rnn_operators
 
 # What `exclude` can name. The operators of a family go on and off together.
 _FAMILIES: dict[str, Sequence[Override]] = {
-    "convolution": (*conv_operators.OVERRIDES, *conv_same.OVERRIDES),
-    "recurrent": rnn_operators.OVERRIDES,
+    "convolution": (*conv_operators.OVERRIDES, *conv_same.OVERRIDES, *second_derivative.OVERRIDES),
+    "recurrent": (*rnn_operators.OVERRIDES, *cells.OVERRIDES),
     "norm": (*norm_operators.OVERRIDES, *layer_norm.OVERRIDES),
     "pooling": pool_operators.OVERRIDES,
     "upsampling": _upsampling.OVERRIDES,

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, dense_strides
-from cliffless._native import Interpolation, ResampleProblem, resample_plan
+from cliffless._native import Interpolation, NumberType, ResampleProblem, resample_plan
 from cliffless._torch_internals import looks_channels_last
 from cliffless.torch._core.calls import EXECUTOR
-from cliffless.torch._core.dispatch import Declined, degenerate, require_float32
+from cliffless.torch._core.dispatch import Declined, degenerate
+from cliffless.torch._core.number_types import common_type
 from cliffless.torch._core.overrides import Planned, Primitive
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._core.single import Description, SingleCall
@@ -36,7 +36,9 @@ def is_ambiguous(method: Interpolation, before: int, after: int, scale: float) -
     return is_shortcut and scale > 0 and scale * before != after
 
 
-def _problem(operator: str, shape: Shape, size: Shape, rest: Sequence[Any]) -> ResampleProblem:
+def _problem(
+    operator: str, shape: Shape, size: Shape, rest: Sequence[Any], number_type: NumberType
+) -> ResampleProblem:
     """`rest` is any `align_corners`, and then the scales that were given."""
     method, rank = _OPERATORS[operator]
     if (len(shape), len(size)) != (rank + 2, rank):
@@ -46,7 +48,7 @@ def _problem(operator: str, shape: Shape, size: Shape, rest: Sequence[Any]) -> R
     for before, after, scale in zip(shape[2:], size, scales, strict=True):
         if not aligns and is_ambiguous(method, before, after, scale):
             raise Declined("a scale that rounds to the same size, or to twice it")
-    problem = ResampleProblem(method, shape, size, scales, aligns)
+    problem = ResampleProblem(method, shape, size, scales, aligns, number_type)
     try:
         _ = problem.output_shape
     except ValueError as error:
@@ -55,10 +57,9 @@ def _problem(operator: str, shape: Shape, size: Shape, rest: Sequence[Any]) -> R
 
 
 def _planned(operator: str, is_backward: bool, source: Tensor, *arguments: Any) -> Planned:
-    require_float32(source)
     size, *rest = arguments
     shape = tuple(rest.pop(0) if is_backward else source.shape)
-    problem = _problem(operator, shape, tuple(size), rest)
+    problem = _problem(operator, shape, tuple(size), rest, common_type(source))
     if is_backward and source.shape != problem.output_shape:
         raise degenerate()
     method, rank = _OPERATORS[operator]
@@ -74,7 +75,7 @@ def _planned(operator: str, is_backward: bool, source: Tensor, *arguments: Any) 
     )
     plan = resample_plan(EXECUTOR, problem, is_backward, source.stride(), strides)
     name = "grad_input" if is_backward else "output"
-    return Planned(SingleCall(about, plan, {name: (result, strides, torch.float32)}, (0, 1)), (0,))
+    return Planned(SingleCall(about, plan, {name: (result, strides, source.dtype)}, (0, 1)), (0,))
 
 
 def _overrides() -> Iterator[Primitive]:

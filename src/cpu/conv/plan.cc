@@ -1,6 +1,9 @@
 // Checks a call against its plan, and runs the plan's schedule.
 
+#include <cstring>
+
 #include "base/call.h"
+#include "base/grid.h"
 #include "base/text.h"
 #include "cpu/conv/candidates.h"
 #include "cpu/conv/plan_state.h"
@@ -15,9 +18,9 @@ void check_pass(ConvPass planned, ConvPass called) {
 }
 
 // A vector of one value per output channel, at any stride.
-void check_bias(const char* name, const ConstTensor& bias, Index channels) {
+void check_bias(const char* name, const ConstTensor& bias, Index channels, NumberType type) {
   const Index stride = bias.strides.size() > 0 ? bias.strides[0] : 1;
-  check_tensor("conv", name, bias, {channels}, {stride});
+  check_tensor("conv", name, bias, {channels}, {stride}, type);
 }
 
 // The packed weights lie in the workspace. They are not kept from call to call, because they would
@@ -77,7 +80,40 @@ void ConvPlan::State::run(conv::Operands operands, Index bias_step,
   }
 }
 
+void ConvPlan::State::run_other_type(const std::array<const float*, 4>& tensors, Index bias_step,
+                                     const Resources& resources) const {
+  check_resources("conv", resources, workspace_bytes, job.model.machine().isa);
+  const CallLog log;
+  std::array<float*, 4> all{};
+  std::ranges::transform(tensors, all.begin(),
+                         [](const float* data) { return const_cast<float*>(data); });
+  float* const bias = all[2];
+  const Index channels = problem.out_channels;
+  Arena arena(resources.workspace.data());
+  if (bias != nullptr) all[2] = arena.take<float>(2 * channels);
+  const auto bytes = static_cast<std::size_t>(bytes_of(type));
+  const auto copy_bias = [&](const float* from, Index from_step, float* to, Index to_step) {
+    for (Index i = 0; i < channels; ++i) {
+      std::memcpy(stepped(to, type, i * to_step), stepped(from, type, i * from_step), bytes);
+    }
+  };
+  if (pass == ConvPass::kForward && bias != nullptr) copy_bias(bias, bias_step, all[2], 1);
+  if (other_type != nullptr) {
+    other_type->run(all, {resources.workspace.subspan(arena.bytes()), resources.executor});
+  } else if (pass == ConvPass::kGradBias) {
+    std::fill_n(all[2], 2 * channels, 0.0F);
+  } else if (pass == ConvPass::kGradWeight) {
+    const grid::Sizes steps = grid::widened(strides.weight, 0);
+    grid::for_each_offset(grid::widened(weight_shape, 1), steps, steps, [&](Index at, Index) {
+      std::memset(stepped(all[1], type, at), 0, bytes);
+    });
+  }
+  if (pass == ConvPass::kGradBias) copy_bias(all[2], 1, bias, bias_step);
+  if (log.is_on()) log.write(problem.to_string(), to_string(pass), describe());
+}
+
 std::string ConvPlan::State::describe() const {
+  if (other_type != nullptr) return other_type->describe();
   if (chosen.schedule == nullptr) return "nothing to compute";
   return text(chosen.schedule->describe(), ", ", counted(chosen.schedule->tasks(), "task"), ", ",
               to_string(job.model.machine().isa));
@@ -96,6 +132,7 @@ std::size_t ConvPlan::workspace_bytes() const { return state_->workspace_bytes; 
 std::string ConvPlan::describe() const { return state_->describe(); }
 
 bool ConvPlan::is_direct() const {
+  if (state_->other_type != nullptr) return !describe().starts_with("Winograd");
   return state_->chosen.schedule == nullptr || state_->chosen.schedule->is_direct();
 }
 
@@ -116,6 +153,13 @@ int ConvPlanner::workers(const ConvPlan& plan) {
 }
 
 double ConvPlan::estimated_seconds() const {
+  if (state_->type != NumberType::kFloat32) {
+    const bool is_double = state_->type == NumberType::kFloat64;
+    const ConvOptions options{state_->job.model.machine(),
+                              is_direct() ? ConvAlgorithm::kDirect : ConvAlgorithm::kAuto};
+    return ConvPlan(problem(), pass(), strides(), options).estimated_seconds() *
+           (is_double ? 2 : 1);
+  }
   const cost::Model& model = state_->job.model;
   return model.seconds(model.rates().task + state_->chosen.cycles, ConvPlanner::workers(*this));
 }
@@ -124,10 +168,14 @@ void ConvPlan::forward(const ConstTensor& input, const ConstTensor& weight, cons
                        const Tensor& output, const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kForward);
-  check_tensor("conv", "input", input, state.input_shape, state.strides.input);
-  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight);
-  check_tensor("conv", "output", output, state.output_shape, state.strides.output);
-  if (bias.data != nullptr) check_bias("bias", bias, state.problem.out_channels);
+  check_tensor("conv", "input", input, state.input_shape, state.strides.input, state.type);
+  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight, state.type);
+  check_tensor("conv", "output", output, state.output_shape, state.strides.output, state.type);
+  if (bias.data != nullptr) check_bias("bias", bias, state.problem.out_channels, state.type);
+  if (state.type != NumberType::kFloat32) {
+    return state.run_other_type({input.data, weight.data, bias.data, output.data}, bias.strides[0],
+                                resources);
+  }
   state.run({input.data, weight.data, output.data, {.bias = bias.data}}, bias.strides[0],
             resources);
 }
@@ -136,9 +184,15 @@ void ConvPlan::grad_input(const ConstTensor& grad_output, const ConstTensor& wei
                           const Tensor& grad_input, const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kGradInput);
-  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
-  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight);
-  check_tensor("conv", "grad_input", grad_input, state.input_shape, state.strides.input);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output,
+               state.type);
+  check_tensor("conv", "weight", weight, state.weight_shape, state.strides.weight, state.type);
+  check_tensor("conv", "grad_input", grad_input, state.input_shape, state.strides.input,
+               state.type);
+  if (state.type != NumberType::kFloat32) {
+    return state.run_other_type({grad_input.data, weight.data, nullptr, grad_output.data}, 1,
+                                resources);
+  }
   state.run({grad_output.data, weight.data, grad_input.data}, 1, resources);
 }
 
@@ -146,9 +200,15 @@ void ConvPlan::grad_weight(const ConstTensor& input, const ConstTensor& grad_out
                            const Tensor& grad_weight, const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kGradWeight);
-  check_tensor("conv", "input", input, state.input_shape, state.strides.input);
-  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
-  check_tensor("conv", "grad_weight", grad_weight, state.weight_shape, state.strides.weight);
+  check_tensor("conv", "input", input, state.input_shape, state.strides.input, state.type);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output,
+               state.type);
+  check_tensor("conv", "grad_weight", grad_weight, state.weight_shape, state.strides.weight,
+               state.type);
+  if (state.type != NumberType::kFloat32) {
+    return state.run_other_type({input.data, grad_weight.data, nullptr, grad_output.data}, 1,
+                                resources);
+  }
   conv::Operands operands{input.data, grad_output.data, grad_weight.data};
   if (state.problem.transposed) std::swap(operands.in, operands.other);
   state.run(operands, 1, resources);
@@ -158,10 +218,15 @@ void ConvPlan::grad_bias(const ConstTensor& grad_output, const Tensor& grad_bias
                          const Resources& resources) const {
   const State& state = *state_;
   check_pass(state.pass, ConvPass::kGradBias);
-  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output);
-  check_bias("grad_bias", grad_bias, state.problem.out_channels);
+  check_tensor("conv", "grad_output", grad_output, state.output_shape, state.strides.output,
+               state.type);
+  check_bias("grad_bias", grad_bias, state.problem.out_channels, state.type);
   if (grad_bias.strides[0] == 0 && state.problem.out_channels > 1) {
     fail("conv: grad_bias is written, so its stride must not be zero");
+  }
+  if (state.type != NumberType::kFloat32) {
+    return state.run_other_type({nullptr, nullptr, grad_bias.data, grad_output.data},
+                                grad_bias.strides[0], resources);
   }
   state.run({grad_output.data, nullptr, grad_bias.data}, grad_bias.strides[0], resources);
 }

@@ -5,6 +5,7 @@
 #include "base/hidden.h"
 #include "cliffless/conv.h"
 #include "cpu/conv/schedule.h"
+#include "cpu/runtime/operation.h"
 
 namespace cliffless {
 
@@ -22,10 +23,16 @@ struct CLIFFLESS_HIDDEN ConvPlan::State {
   conv::Candidate fallback;  // For the data that the chosen one refuses.
   std::size_t workspace_bytes = 0;
 
+  NumberType type = NumberType::kFloat32;
+  std::shared_ptr<const Operation> other_type;  // Takes the place of the schedules.
+
   std::string describe() const;
 
   // Runs the schedule on operands that have been checked.
   void run(conv::Operands operands, Index bias_step, const Resources& resources) const;
+  // On the input, the weight, the bias and the output, or their gradients.
+  void run_other_type(const std::array<const float*, 4>& tensors, Index bias_step,
+                      const Resources& resources) const;
 };
 
 }  // namespace cliffless

@@ -10,6 +10,7 @@
 #include "cpu/conv/candidates.h"
 #include "cpu/conv/plan_state.h"
 #include "cpu/conv/staging/tile_copy.h"
+#include "cpu/conv/types/plans.h"
 
 namespace cliffless {
 namespace {
@@ -213,6 +214,17 @@ std::vector<ConvPlan> ConvPlanner::candidates(const ConvProblem& problem, ConvPa
   const Index bias_bytes =
       pass == ConvPass::kForward || is_bias ? problem.out_channels * kFloatBytes : 0;
   common.workspace_bytes = static_cast<std::size_t>(bias_bytes + 2 * kLineBytes);
+  common.type = options.type;
+  if (options.type != NumberType::kFloat32) {
+    if (problem.batch > 0) {
+      common.other_type = options.type == NumberType::kFloat64
+                              ? conv::plan_float64(common.job, pass, problem.transposed)
+                              : conv::plan_short(problem, pass, checked, options);
+    }
+    common.workspace_bytes =
+        2 * common.workspace_bytes + (common.other_type ? common.other_type->workspace_bytes() : 0);
+    return {ConvPlan(std::make_shared<ConvPlan::State>(common))};
+  }
   if (problem.batch == 0) return {ConvPlan(std::make_shared<ConvPlan::State>(common))};
 
   const bool allows_winograd =

@@ -264,6 +264,9 @@ inline constexpr Index kOuterInputs = 256;
 inline constexpr Index kOuterOutputs = 192;  // In one call of the kernel.
 // Narrower blocks would spend more on reading their rows than on multiplying them.
 inline constexpr Index kLeastColumns = 32;
+// A task of the generic recurrence takes this many samples together, and has sums of its own.
+inline constexpr Index kGenericSamples = 16;
+inline constexpr Index kGenericSplits = 16;
 // The most rows of one product.
 inline constexpr Index kProductRows = 96;
 }  // namespace rnn
@@ -316,6 +319,19 @@ inline constexpr double kRunningElements = 32768;
 // Filling their buffers and emptying them costs as much as this many taps.
 inline constexpr double kRunningCopyTaps = 10;
 }  // namespace pool
+
+namespace slabs {
+// A slab's float32 buffers stay in the last cache, and repay its few forks.
+inline constexpr Index kSlabFloats = 1 << 19;
+inline constexpr Index kTileFloats = 16384;  // Of one task that converts.
+}  // namespace slabs
+
+namespace float64 {
+inline constexpr double kTileShare = 0.8;   // Of L2, for a tile's input and sums.
+inline constexpr Index kChunkTerms = 256;   // The inputs of one strip of pixels stay in L1.
+inline constexpr Index kMostOutputs = 128;  // Channels that share one staged input.
+inline constexpr Index kFewestPixels = 48;
+}  // namespace float64
 
 namespace graph {
 // With fewer output channels, a convolution writes planes.

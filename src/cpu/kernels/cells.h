@@ -3,6 +3,7 @@
 // The elementwise part of a recurrent step. These kernels work on whole vectors, so every run
 // of `units` is followed by room up to the next multiple of kLineFloats.
 
+#include "cliffless/rnn.h"
 #include "cpu/kernels/rows.h"
 
 namespace cliffless::kernels {
@@ -15,6 +16,8 @@ struct CellLayout {
   Index update_at = 0;   // and its z.
   Index cell_at = 0;     // In a state, which starts with h: an LSTM's c,
   Index product_at = 0;  // and its o * tanh(c), which is h unless it is projected.
+  RnnActivation gate = RnnActivation::kSigmoid;
+  RnnActivation squash = RnnActivation::kTanh;
 };
 
 struct CellStep {

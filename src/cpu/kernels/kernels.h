@@ -18,7 +18,9 @@
 namespace cliffless::kernels {
 
 struct BandKernels;
+struct Conversion;
 struct DropoutKernels;
+struct GenericKernels;
 struct LayerNormKernels;
 struct MapRows;
 struct NormKernels;
@@ -176,10 +178,12 @@ struct Table {
   float (*sum)(const float* values, Index count) = nullptr;
   void (*move_rows)(const MoveRows&) = nullptr;
   void (*map)(const MapRows&) = nullptr;
+  void (*convert)(const Conversion&) = nullptr;
   std::array<WinogradKernels, 4> winograd;
   RecurrentKernels recurrent;
   const BandKernels* band = nullptr;
   const DropoutKernels* dropout = nullptr;
+  const GenericKernels* generic = nullptr;
   const NormKernels* norm = nullptr;
   const LayerNormKernels* layer_norm = nullptr;
   const PoolKernels* pool = nullptr;

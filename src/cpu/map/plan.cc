@@ -3,7 +3,7 @@
 #include "cpu/map/plan.h"
 
 #include "base/text.h"
-#include "cpu/kernels/box_copy.h"
+#include "cpu/kernels/convert.h"
 #include "cpu/kernels/map.h"
 
 namespace cliffless {
@@ -11,7 +11,6 @@ namespace {
 
 using namespace blocking::map;
 using grid::kInner;
-using kernels::FarSide;
 
 constexpr int kRows = kInner - 1;
 
@@ -25,6 +24,7 @@ class Map final : public TaskOperation<Map> {
  public:
   Map(const MapProblem& problem, const Layout& layout, const cost::Model& model)
       : table_(model.table()),
+        type_(problem.type),
         inputs_(problem.inputs),
         steps_(problem.steps),
         values_(static_cast<std::size_t>(inputs_) + steps_.size()),
@@ -36,6 +36,7 @@ class Map final : public TaskOperation<Map> {
       value = {static_cast<int>(tensor), layout.steps[tensor],
                step == 1 || (is_input && step == 0) || layout.size[kInner] == 1};
       if (layout.size[kInner] == 1) value.steps[kInner] = 1;
+      if (is_short(type_)) value.is_in_place = false;
     }
     cut();
     const double floats = real(grid::volume(tiles_.total));
@@ -88,7 +89,7 @@ class Map final : public TaskOperation<Map> {
     const grid::Sizes size = grid::size_of(box);
     const grid::Sizes dense = grid::dense_steps(size);
     const auto in_tensor = [&](const Value& value) {
-      return tensors[value.tensor] + grid::offset(box, value.steps);
+      return stepped(tensors[value.tensor], type_, grid::offset(box, value.steps));
     };
     float* buffer = scratch.buffers;
     for (int index = 0; index < std::ssize(values_); ++index) {
@@ -110,11 +111,11 @@ class Map final : public TaskOperation<Map> {
       }
       if (!value.is_staged()) continue;
       if (index < inputs_) {
-        kernels::box_copy(FarSide::kSource, size, value.steps, dense)
-            .run(table_, in_tensor(value), place.data);
+        kernels::convert(table_, size, {in_tensor(value), type_, value.steps},
+                         {place.data, NumberType::kFloat32, dense});
       } else {
-        kernels::box_copy(FarSide::kTarget, size, dense, value.steps)
-            .run(table_, place.data, in_tensor(value));
+        kernels::convert(table_, size, {place.data, NumberType::kFloat32, dense},
+                         {in_tensor(value), type_, value.steps});
       }
     }
   }
@@ -134,7 +135,7 @@ class Map final : public TaskOperation<Map> {
     is_staged_ = staged != values_.end();
     bool transposes = false;
     for (int axis = 0; is_staged_ && axis < kInner && !transposes; ++axis) {
-      transposes = staged->steps[axis] == 1;
+      transposes = staged->steps[axis] == 1 && staged->steps[kInner] != 1;
       if (!transposes) continue;
       row_axis_ = axis;
       std::swap(tiles_.total[axis], tiles_.total[kRows]);
@@ -152,6 +153,7 @@ class Map final : public TaskOperation<Map> {
   }
 
   const kernels::Table& table_;
+  NumberType type_;
   int inputs_;
   std::vector<MapStep> steps_;
   std::vector<Value> values_;

@@ -3,16 +3,18 @@
 
 #include "cpu/norm/layer_norm.h"
 
+#include <numeric>
+
 #include "base/text.h"
-#include "cpu/kernels/box_copy.h"
+#include "cpu/kernels/convert.h"
 #include "cpu/kernels/layer_norm.h"
+#include "cpu/slabs/slabs.h"
 
 namespace cliffless {
 namespace {
 
 using namespace blocking::layer_norm;
 using grid::kInner;
-using kernels::FarSide;
 
 constexpr int kRows = kInner - 1;
 enum Which : int { kInput, kOutput, kGradInput, kStatistics };
@@ -20,7 +22,8 @@ enum Which : int { kInput, kOutput, kGradInput, kStatistics };
 // The tiles of a pass, and how each tensor's rows reach the kernel.
 class Rows {
  public:
-  Rows(const LayerNormLayout& layout, const kernels::Table& table) : table_(table), tiles_({}) {
+  Rows(const LayerNormLayout& layout, const kernels::Table& table)
+      : table_(table), type_(layout.type), tiles_({}) {
     if (layout.shape.empty() || layout.shape.back() < 1) fail("layer norm: a row has no values");
     const auto but_last = [](const grid::Shape& of) {
       return grid::Shape(of.begin(), of.end() - 1);
@@ -76,23 +79,31 @@ class Rows {
 
   Place load(Which which, const grid::Box& box, float* tensor, float* buffer) const {
     if (!is_dense(which)) {
-      kernels::box_copy(FarSide::kSource, grid::size_of(box), steps_[which], {0, 0, 0, pitch(), 1})
-          .run(table_, tensor + grid::offset(box, steps_[which]), buffer);
+      kernels::convert(table_, grid::size_of(box),
+                       {start(which, box, tensor), type_, steps_[which]},
+                       {buffer, NumberType::kFloat32, {0, 0, 0, pitch(), 1}});
     }
     return place(which, box, tensor, buffer);
   }
 
   void store(Which which, const grid::Box& box, float* tensor, const float* buffer) const {
     if (is_dense(which) || tensor == nullptr) return;
-    kernels::box_copy(FarSide::kTarget, grid::size_of(box), {0, 0, 0, pitch(), 1}, steps_[which])
-        .run(table_, buffer, tensor + grid::offset(box, steps_[which]));
+    kernels::convert(table_, grid::size_of(box),
+                     {buffer, NumberType::kFloat32, {0, 0, 0, pitch(), 1}},
+                     {start(which, box, tensor), type_, steps_[which]});
   }
 
  private:
-  bool is_dense(Which which) const { return steps_[which][kInner] == 1; }
+  bool is_dense(Which which) const {
+    return steps_[which][kInner] == 1 && (which == kStatistics || !is_short(type_));
+  }
+  float* start(Which which, const grid::Box& box, float* tensor) const {
+    return stepped(tensor, type_, grid::offset(box, steps_[which]));
+  }
   Index pitch() const { return odd_lines(width()); }
 
   const kernels::Table& table_;
+  NumberType type_;
   grid::Tiles tiles_;
   std::array<grid::Sizes, kStatistics + 1> steps_{};
   bool is_staged_ = false;
@@ -233,16 +244,38 @@ class Backward final : public TaskOperation<Backward> {
   Index splits_ = 1;
 };
 
+// `roles` has a letter for each tensor: w for a vector like the weight, s for statistics, and x for
+// any other. Those of results are capitals.
+std::unique_ptr<Operation> with_vectors_widened(std::unique_ptr<Operation> operation,
+                                                std::string_view roles,
+                                                const LayerNormLayout& layout,
+                                                const cost::Model& model) {
+  if (!is_short(layout.vector_type)) return operation;
+  const Index rows =
+      std::reduce(layout.shape.begin(), layout.shape.end() - 1, Index{1}, std::multiplies());
+  std::vector<slabs::Operand> operands;
+  slabs::Slab slab{{}, std::move(operation)};
+  for (const char role : roles) {
+    using enum slabs::Use;
+    const slabs::Use use = role == 'x' ? kAsItIs : role == 'w' || role == 's' ? kRead : kWritten;
+    operands.push_back(
+        {use, layout.vector_type, {role == 's' || role == 'S' ? rows : layout.shape.back()}, {1}});
+    slab.windows.push_back(slabs::whole(operands.back()));
+  }
+  return slabs::plan(operands, {slab}, model);
+}
+
 }  // namespace
 
 std::unique_ptr<Operation> plan_layer_norm(const LayerNormLayout& layout, double epsilon,
                                            const cost::Model& model) {
-  return std::make_unique<Forward>(layout, epsilon, model);
+  return with_vectors_widened(std::make_unique<Forward>(layout, epsilon, model), "xwwxSS", layout,
+                              model);
 }
 
 std::unique_ptr<Operation> plan_layer_norm_backward(const LayerNormLayout& layout,
                                                     const cost::Model& model) {
-  return std::make_unique<Backward>(layout, model);
+  return with_vectors_widened(std::make_unique<Backward>(layout, model), "xxsswxWW", layout, model);
 }
 
 }  // namespace cliffless

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/grid.h"
+#include "base/number.h"
 #include "cpu/cost/model.h"
 #include "cpu/runtime/operation.h"
 
@@ -13,8 +14,10 @@ namespace cliffless {
 struct LayerNormLayout {
   grid::Shape shape;
   grid::Shape input;
-  grid::Shape output;      // Going back, of its gradient.
-  grid::Shape grad_input;  // Empty going forward.
+  grid::Shape output;                             // Going back, of its gradient.
+  grid::Shape grad_input;                         // Empty going forward.
+  NumberType type = NumberType::kFloat32;         // Of those three.
+  NumberType vector_type = NumberType::kFloat32;  // Of all other tensors.
 };
 
 // Takes the input, weight, bias, output, mean and inverse deviation. All but the input and the

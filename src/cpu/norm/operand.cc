@@ -1,10 +1,18 @@
 #include "cpu/norm/operand.h"
 
+#include "cpu/kernels/convert.h"
+
 namespace cliffless::norm {
 namespace {
 
 // A copy's axes, as they run from the tensor to the stage: channels first.
 using Box = std::array<kernels::CopyAxis, Operand::kMaxAxes + 1>;
+
+using Axis = kernels::CopyAxis;
+
+grid::Sizes each(const Box& box, Index Axis::* field) {
+  return {box[4].*field, box[3].*field, box[2].*field, box[1].*field, box[0].*field};
+}
 
 // Cuts a patch into the fewest boxes, and calls visit(box, tensor offset, stage offset) for each.
 template <class Visit>
@@ -42,6 +50,11 @@ Operand::Operand(const Dims& shape, const Dims& strides, bool batch_is_position)
 void Operand::gather(const kernels::Table& table, const float* sample, const Patch& patch,
                      float* stage, StageSteps stage_steps) const {
   for_each_box(*this, patch, stage_steps, [&](const Box& box, Index from, Index to) {
+    if (is_short(type)) {
+      return kernels::convert(table, each(box, &Axis::count),
+                              {stepped(sample, type, from), type, each(box, &Axis::from)},
+                              {stage + to, NumberType::kFloat32, each(box, &Axis::to)});
+    }
     kernels::StridedCopy(kernels::FarSide::kSource, {box[0], box[1], box[2], box[3], box[4]})
         .run(table, sample + from, stage + to);
   });
@@ -50,10 +63,22 @@ void Operand::gather(const kernels::Table& table, const float* sample, const Pat
 void Operand::scatter(const kernels::Table& table, const float* stage, StageSteps stage_steps,
                       float* sample, const Patch& patch) const {
   for_each_box(*this, patch, stage_steps, [&](Box box, Index to, Index from) {
-    for (kernels::CopyAxis& axis : box) std::swap(axis.from, axis.to);
+    for (Axis& axis : box) std::swap(axis.from, axis.to);
+    if (is_short(type)) {
+      return kernels::convert(table, each(box, &Axis::count),
+                              {stage + from, NumberType::kFloat32, each(box, &Axis::from)},
+                              {stepped(sample, type, to), type, each(box, &Axis::to)});
+    }
     kernels::StridedCopy(kernels::FarSide::kTarget, {box[0], box[1], box[2], box[3], box[4]})
         .run(table, stage + from, sample + to);
   });
+}
+
+float Operand::value_at(const kernels::Table& table, const float* tensor, Index offset) const {
+  if (!is_short(type)) return tensor[offset];
+  float value = 0;
+  table.convert({stepped(tensor, type, offset), &value, type});
+  return value;
 }
 
 }  // namespace cliffless::norm

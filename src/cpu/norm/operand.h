@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/arithmetic.h"
+#include "base/number.h"
 #include "cliffless/norm.h"
 #include "cpu/kernels/copy.h"
 
@@ -46,11 +47,14 @@ struct Operand {
   void scatter(const kernels::Table& table, const float* stage, StageSteps stage_steps,
                float* sample, const Patch& patch) const;
 
+  float value_at(const kernels::Table& table, const float* tensor, Index offset) const;
+
   Index sample_step = 0;
   Index channel_step = 0;
   int axes = 1;  // Of the positions: merged where they can be, innermost first.
   std::array<Index, kMaxAxes> counts = {1, 1, 1, 1};
   std::array<Index, kMaxAxes> steps = {1, 0, 0, 0};
+  NumberType type = NumberType::kFloat32;
   bool is_staged = false;
 };
 

@@ -113,9 +113,9 @@ bool measure(const Schedule& s, const float* input, UnitState& state) {
 void find_moments(const Schedule& s, const float* input, UnitState& state) {
   const Unit& unit = state.unit;
   for (Index set = 0, c = unit.channels.begin; c < unit.channels.end; ++set, c += s.set_channels) {
-    const float* const first = input + unit.sample * s.in.sample_step + c * s.in.channel_step;
+    const Index first = unit.sample * s.in.sample_step + c * s.in.channel_step;
     double sum = 0;
-    for (const Index probe : s.probes) sum += first[probe];
+    for (const Index probe : s.probes) sum += s.in.value_at(*s.table, input, first + probe);
     state.guesses[set] = static_cast<float>(sum / Schedule::kProbes);
   }
   if (!measure(s, input, state)) measure(s, input, state);

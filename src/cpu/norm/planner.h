@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cliffless/norm.h"
+#include "cliffless/number.h"
 #include "cpu/norm/fusion.h"
 
 namespace cliffless {
@@ -13,7 +14,8 @@ struct Table;
 struct NormPlanner {
   // `table`, if given, replaces the kernels of the machine's instruction set.
   static NormPlan plan(const NormProblem& problem, NormPass pass, const NormStrides& strides,
-                       const Machine& machine, const kernels::Table* table);
+                       const Machine& machine, const kernels::Table* table,
+                       NumberType type = NumberType::kFloat32);  // Of all but the vectors.
 
   // The pieces that threads share out at a time.
   static bool is_staged(const NormPlan& plan);

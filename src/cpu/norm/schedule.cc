@@ -27,8 +27,10 @@ bool has_channels_inside(const Operand& operand) {
 }  // namespace
 
 Schedule::Schedule(const NormProblem& problem, NormPass pass, const NormStrides& strides,
-                   const Machine& machine, const kernels::Table& kernel_table)
+                   const Machine& machine, const kernels::Table& kernel_table,
+                   NumberType number_type)
     : table(&kernel_table),
+      type(number_type),
       kind(problem.kind),
       epsilon(problem.epsilon),
       samples(kind == NormKind::kGroup ? problem.shape[0] : 1),
@@ -59,8 +61,8 @@ void Schedule::choose_lanes(const NormProblem& problem, const std::array<Dims, 3
   const Index batch = problem.shape[0];
   const Index plane = kind == NormKind::kGroup ? 1 : positions / batch;
   const auto is_dense = [&](const Dims& dims) { return has_dense_planes(problem.shape, dims); };
-  if (channels > 1 && plane > 1 && plane < kLongLine && plane <= batch * kColumnsPerPlane &&
-      batch > 1 && std::ranges::all_of(strides, is_dense)) {
+  if (!is_short(type) && channels > 1 && plane > 1 && plane < kLongLine &&
+      plane <= batch * kColumnsPerPlane && batch > 1 && std::ranges::all_of(strides, is_dense)) {
     by_column = true;
     spread = plane;
     positions = batch;
@@ -76,9 +78,10 @@ void Schedule::choose_lanes(const NormProblem& problem, const std::array<Dims, 3
   for (Operand* operand : {&in, &grad, &out}) {
     const bool has_gaps_in_short_lines =
         by_column && channels < kShortestRun && positions > 1 && operand->step() != channels;
-    operand->is_staged = (by_column ? operand->channel_step : operand->step()) != 1 ||
-                         operand->run() < std::min(positions, kShortestRun) ||
-                         has_gaps_in_short_lines;
+    operand->type = type;
+    operand->is_staged =
+        is_short(type) || (by_column ? operand->channel_step : operand->step()) != 1 ||
+        operand->run() < std::min(positions, kShortestRun) || has_gaps_in_short_lines;
   }
 }
 

@@ -20,7 +20,7 @@ struct Schedule {
   static constexpr Index kStageFloats = 16384;
 
   Schedule(const NormProblem& problem, NormPass pass, const NormStrides& strides,
-           const Machine& machine, const kernels::Table& table);
+           const Machine& machine, const kernels::Table& table, NumberType number_type);
 
   bool is_staged() const { return in.is_staged || grad.is_staged || out.is_staged; }
   Index columns(Index channel_count) const { return channel_count * spread * fold; }
@@ -29,6 +29,7 @@ struct Schedule {
   std::string describe() const;
 
   const kernels::Table* table;
+  NumberType type;
   NormKind kind;
   double epsilon;
   Index samples;

@@ -144,7 +144,8 @@ void Unit::for_each_block(const Data& data, const Patch& patch, const Scratch& s
     };
     const auto read = [&](const Operand& operand, const float* from, float* stage) -> const float* {
       if (!operand.is_staged) return from + start(operand);
-      operand.gather(*s.table, from + sample * operand.sample_step, part, stage, staged);
+      operand.gather(*s.table, stepped(from, operand.type, sample * operand.sample_step), part,
+                     stage, staged);
       return stage;
     };
 
@@ -176,8 +177,8 @@ void Unit::for_each_block(const Data& data, const Patch& patch, const Scratch& s
       body(block, local);
     }
     if (data.out != nullptr && s.out.is_staged) {
-      s.out.scatter(*s.table, scratch.stages[2], staged, data.out + sample * s.out.sample_step,
-                    part);
+      s.out.scatter(*s.table, scratch.stages[2], staged,
+                    stepped(data.out, s.out.type, sample * s.out.sample_step), part);
     }
   };
 

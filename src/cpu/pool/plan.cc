@@ -4,6 +4,7 @@
 #include "base/hidden.h"
 #include "base/text.h"
 #include "cpu/pool/job.h"
+#include "cpu/pool/short.h"
 
 namespace cliffless {
 namespace {
@@ -13,16 +14,18 @@ const char* name_of(PoolPass pass) { return pass == PoolPass::kForward ? "forwar
 }  // namespace
 
 struct CLIFFLESS_HIDDEN PoolPlan::State {
-  State(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
+  State(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides, NumberType type,
         const Machine& machine)
       : problem(problem),
         pass(pass),
         strides(strides),
+        type(type),
         isa(machine.isa),
         input_shape(problem.input_shape()),
         output_shape(problem.output_shape()),
         allows_short_indices(problem.allows_short_indices()) {
     check_machine("pool", machine);
+    check_not_float64("pool", type);
     const bool is_forward = pass == PoolPass::kForward;
     check_strides("pool", "the input", input_shape, strides.input, !is_forward);
     check_strides("pool", "the output", output_shape, strides.output, is_forward);
@@ -32,6 +35,10 @@ struct CLIFFLESS_HIDDEN PoolPlan::State {
       check_strides("pool", "the tensor of indices", output_shape, strides.indices, is_forward);
     }
     if (problem.batch == 0) return;
+    if (is_short(type)) {
+      slabs = pool::plan_short(problem, pass, strides, type, machine);
+      return;
+    }
     const pool::Job job(problem, pass, strides, machine);
     schedule = pool::running_max(job);
     if (schedule == nullptr) {
@@ -44,10 +51,12 @@ struct CLIFFLESS_HIDDEN PoolPlan::State {
   bool has_indices() const { return strides.indices.size() > 0; }
 
   std::size_t workspace_bytes() const {
+    if (slabs != nullptr) return slabs->workspace_bytes();
     return static_cast<std::size_t>(workers * worker_bytes + kLineBytes);
   }
 
   std::string describe() const {
+    if (slabs != nullptr) return slabs->describe();
     if (schedule == nullptr) return "nothing to compute";
     return text(schedule->describe(), ", ", counted(schedule->tasks(), "task"), ", ",
                 to_string(isa));
@@ -72,15 +81,22 @@ struct CLIFFLESS_HIDDEN PoolPlan::State {
       fail("pool: ", name_of(called), "() was called on a plan for ", name_of(pass));
     }
     if (pass == PoolPass::kForward) {
-      check_tensor("pool", "input", source, input_shape, strides.input);
-      check_tensor("pool", "output", result, output_shape, strides.output);
+      check_tensor("pool", "input", source, input_shape, strides.input, type);
+      check_tensor("pool", "output", result, output_shape, strides.output, type);
     } else {
-      check_tensor("pool", "grad_output", source, output_shape, strides.output);
-      check_tensor("pool", "grad_input", result, input_shape, strides.input);
+      check_tensor("pool", "grad_output", source, output_shape, strides.output, type);
+      check_tensor("pool", "grad_input", result, input_shape, strides.input, type);
     }
     check_resources("pool", resources, workspace_bytes(), isa);
-    if (schedule == nullptr) return;
+    if (problem.batch == 0) return;
     if (has_indices() && !winners.exist()) fail("pool: the plan needs indices, but got none");
+    if (slabs != nullptr) {
+      std::array tensors{const_cast<float*>(source.data), result.data,
+                         reinterpret_cast<float*>(winners.full),
+                         reinterpret_cast<float*>(winners.low)};
+      if (pass != PoolPass::kForward) std::swap(tensors[0], tensors[1]);
+      return slabs->run(tensors, resources);
+    }
     const CallLog log;
     const Arena arena(resources.workspace.data());
     const bool only_compares = problem.kind == PoolKind::kMax && pass == PoolPass::kForward;
@@ -95,18 +111,24 @@ struct CLIFFLESS_HIDDEN PoolPlan::State {
   PoolProblem problem;
   PoolPass pass;
   PoolStrides strides;
+  NumberType type;
   Isa isa;
   Dims input_shape;
   Dims output_shape;
   bool allows_short_indices;
   std::unique_ptr<pool::Schedule> schedule;  // Null for an empty batch.
+  std::unique_ptr<Operation> slabs;          // Takes its place for a short type.
   int workers = 1;
   Index worker_bytes = 0;
 };
 
 PoolPlan::PoolPlan(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
                    const Machine& machine)
-    : state_(std::make_shared<State>(problem, pass, strides, machine)) {}
+    : PoolPlan(problem, pass, strides, NumberType::kFloat32, machine) {}
+
+PoolPlan::PoolPlan(const PoolProblem& problem, PoolPass pass, const PoolStrides& strides,
+                   NumberType type, const Machine& machine)
+    : state_(std::make_shared<State>(problem, pass, strides, type, machine)) {}
 
 std::size_t PoolPlan::workspace_bytes() const { return state_->workspace_bytes(); }
 std::string PoolPlan::describe() const { return state_->describe(); }

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "cpu/kernels/box_copy.h"
+#include "cpu/kernels/convert.h"
 #include "cpu/resample/tap_table.h"
 
 namespace cliffless {
@@ -15,7 +15,6 @@ using namespace blocking::resample;
 using grid::kAxes;
 using grid::kInner;
 using grid::Sizes;
-using kernels::FarSide;
 using resample::TapTable;
 
 // A box of numbers whose inner axis is dense.
@@ -23,6 +22,7 @@ struct View {
   float* data;
   Sizes size;
   Sizes steps;
+  NumberType type = NumberType::kFloat32;
 };
 
 class Resample final : public TaskOperation<Resample> {
@@ -30,6 +30,7 @@ class Resample final : public TaskOperation<Resample> {
   Resample(const ResampleProblem& problem, bool is_backward, const Dims& source, const Dims& result,
            const cost::Model& model)
       : table_(model.table()),
+        type_(problem.type),
         only_copies_(problem.method == Interpolation::kNearest && !is_backward),
         has_channels_inside_(result[1] == 1 && problem.shape[1] >= kFewestLaneChannels),
         tiles_({}) {
@@ -41,8 +42,8 @@ class Resample final : public TaskOperation<Resample> {
     axes_ = grid::reordered(axes_, order);
     source_ = grid::reordered(grid::widened(source, 0), order);
     result_ = grid::reordered(grid::widened(result, 0), order);
-    stages_source_ = source_[kInner] != 1 && axes_[kInner].sources() > 1;
-    stages_result_ = result_[kInner] != 1 && axes_[kInner].results() > 1;
+    stages_source_ = is_short(type_) || (source_[kInner] != 1 && axes_[kInner].sources() > 1);
+    stages_result_ = is_short(type_) || (result_[kInner] != 1 && axes_[kInner].results() > 1);
     order_passes();
     cut();
     workers_ = model.useful_workers(real(tasks()) * model.sweep(real(buffer_floats_)) *
@@ -82,13 +83,16 @@ class Resample final : public TaskOperation<Resample> {
       std::swap(scratch.buffers[0], scratch.buffers[1]);
       return View{scratch.buffers[0], size, grid::dense_steps(size)};
     };
-    const auto copy = [&](FarSide far_side, const View& from, const View& to) {
-      kernels::box_copy(far_side, from.size, from.steps, to.steps).run(table_, from.data, to.data);
+    const auto copy = [&](const View& from, const View& to) {
+      kernels::convert(table_, from.size, {from.data, from.type, from.steps},
+                       {to.data, to.type, to.steps});
       return to;
     };
-    const View result{tensors[1] + grid::offset(box, result_), grid::size_of(box), result_};
-    View view{tensors[0] + grid::offset(sources, source_), grid::size_of(sources), source_};
-    if (stages_source_) view = copy(FarSide::kSource, view, next_buffer(view.size));
+    const View result{stepped(tensors[1], type_, grid::offset(box, result_)), grid::size_of(box),
+                      result_, type_};
+    View view{stepped(tensors[0], type_, grid::offset(sources, source_)), grid::size_of(sources),
+              source_, type_};
+    if (stages_source_) view = copy(view, next_buffer(view.size));
     for (const int axis : passes_) {
       Sizes size = view.size;
       size[axis] = result.size[axis];
@@ -96,7 +100,7 @@ class Resample final : public TaskOperation<Resample> {
       blend(axis, scratch.tables[axis], view, to);
       view = to;
     }
-    if (view.data != result.data) copy(FarSide::kTarget, view, result);
+    if (view.data != result.data) copy(view, result);
   }
 
  private:
@@ -201,6 +205,7 @@ class Resample final : public TaskOperation<Resample> {
   }
 
   const kernels::Table& table_;
+  NumberType type_;
   bool only_copies_;
   bool has_channels_inside_;
   std::array<resample::Axis, kAxes> axes_;  // These and all below are in the order of the loops.

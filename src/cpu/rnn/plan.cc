@@ -7,9 +7,65 @@
 #include "base/hidden.h"
 #include "base/text.h"
 #include "cpu/rnn/passes.h"
+#include "cpu/slabs/stand_ins.h"
 #include "problem/rnn_checks.h"
 
 namespace cliffless {
+namespace {
+
+// Puts float32 tensors in the place of a call's short ones.
+class Widener {
+ public:
+  Widener(const Machine& machine, const Resources& resources)
+      : stand_ins_("rnn", machine, resources.executor) {}
+
+  RnnInputs operator()(RnnInputs inputs) {
+    replace(inputs.sequence, inputs.initial.hidden, inputs.initial.cell);
+    inputs.weights = widened(inputs.weights, weights_);
+    dropout_.assign(inputs.dropout.begin(), inputs.dropout.end());
+    for (RnnDropout& masks : dropout_) replace(masks.input, masks.recurrent);
+    inputs.dropout = dropout_;
+    layer_dropout_.assign(inputs.layer_dropout.begin(), inputs.layer_dropout.end());
+    for (ConstTensor& factors : layer_dropout_) replace(factors);
+    inputs.layer_dropout = layer_dropout_;
+    return inputs;
+  }
+
+  template <class T>
+  RnnOutputs<T> operator()(RnnOutputs<T> outputs) {
+    replace(outputs.sequence, outputs.final.hidden, outputs.final.cell);
+    return outputs;
+  }
+
+  RnnGradients operator()(RnnGradients gradients) {
+    replace(gradients.sequence, gradients.initial.hidden, gradients.initial.cell);
+    gradients.weights = widened(gradients.weights, weight_gradients_);
+    return gradients;
+  }
+
+  void finish() const { stand_ins_.finish(); }
+
+ private:
+  void replace(auto&... tensors) { (stand_ins_.replace(tensors), ...); }
+
+  template <class T>
+  std::span<const RnnWeights<T>> widened(std::span<const RnnWeights<T>> given,
+                                         std::vector<RnnWeights<T>>& own) {
+    own.assign(given.begin(), given.end());
+    for (RnnWeights<T>& each : own) {
+      replace(each.input, each.recurrent, each.input_bias, each.recurrent_bias, each.projection);
+    }
+    return own;
+  }
+
+  slabs::StandIns stand_ins_;
+  std::vector<RnnWeights<const float>> weights_;
+  std::vector<RnnWeights<float>> weight_gradients_;
+  std::vector<RnnDropout> dropout_;
+  std::vector<ConstTensor> layer_dropout_;
+};
+
+}  // namespace
 
 struct CLIFFLESS_HIDDEN RnnPlan::State {
   template <class Pass>
@@ -18,7 +74,9 @@ struct CLIFFLESS_HIDDEN RnnPlan::State {
     const auto index = static_cast<std::size_t>(pass);
     check_resources("rnn", resources, workspace_bytes[index], schedule.machine.isa);
     const CallLog log;
-    body();
+    Widener widened(schedule.machine, resources);
+    body(widened);
+    widened.finish();
     if (log.is_on()) log.write(schedule.problem.to_string(), kNames[index], schedule.describe());
   }
 
@@ -71,8 +129,9 @@ void RnnPlan::infer(const RnnInputs& inputs, const RnnOutputs<float>& outputs,
                     const Resources& resources) const {
   rnn::check_inputs(problem(), inputs);
   rnn::check_outputs(problem(), outputs);
-  state_->run(RnnPass::kInference, resources,
-              [&] { rnn::run_forward(state_->schedule, inputs, outputs, nullptr, resources); });
+  state_->run(RnnPass::kInference, resources, [&](Widener& widened) {
+    rnn::run_forward(state_->schedule, widened(inputs), widened(outputs), nullptr, resources);
+  });
 }
 
 void RnnPlan::forward(const RnnInputs& inputs, const RnnOutputs<float>& outputs,
@@ -80,8 +139,8 @@ void RnnPlan::forward(const RnnInputs& inputs, const RnnOutputs<float>& outputs,
   rnn::check_inputs(problem(), inputs);
   rnn::check_outputs(problem(), outputs);
   state_->check_saved(saved.size());
-  state_->run(RnnPass::kForward, resources, [&] {
-    rnn::run_forward(state_->schedule, inputs, outputs, saved.data(), resources);
+  state_->run(RnnPass::kForward, resources, [&](Widener& widened) {
+    rnn::run_forward(state_->schedule, widened(inputs), widened(outputs), saved.data(), resources);
   });
 }
 
@@ -91,8 +150,10 @@ void RnnPlan::backward(const RnnInputs& inputs, std::span<const float> saved,
   rnn::check_inputs(problem(), inputs);
   rnn::check_gradients(problem(), grad_outputs, gradients);
   state_->check_saved(saved.size());
-  state_->run(RnnPass::kBackward, resources, [&] {
-    rnn::run_backward(state_->schedule, {inputs, saved.data(), grad_outputs, gradients}, resources);
+  state_->run(RnnPass::kBackward, resources, [&](Widener& widened) {
+    rnn::run_backward(state_->schedule,
+                      {widened(inputs), saved.data(), widened(grad_outputs), widened(gradients)},
+                      resources);
   });
 }
 

@@ -95,7 +95,9 @@ Schedule::Schedule(const RnnProblem& problem, const Machine& machine, const kern
             .reset_at = problem.update_gate_first ? slot : 0,
             .update_at = problem.update_gate_first ? 0 : slot,
             .cell_at = state,
-            .product_at = is_projected ? state + slot : 0};
+            .product_at = is_projected ? state + slot : 0,
+            .gate = problem.gate_activation,
+            .squash = problem.activation};
   slots = problem.gates() == 1 ? 1 : 4;
   gate_pitch = odd_lines(slots * slot);
   grad_pitch = odd_lines(slots * slot + (is_projected ? state : 0));

@@ -9,7 +9,7 @@ from dataclasses import replace
 from cliffless import _native
 from cliffless._tools import allocator, layers
 from cliffless._tools.bench import findings, present
-from cliffless._tools.bench.results import Case, Measurement, Results
+from cliffless._tools.bench.results import BYTES, Case, Measurement, Results
 from cliffless._tools.bench.sweep import FIELDS, Sweep
 from cliffless._tools.layers import Layer
 from cliffless._tools.report import (
@@ -38,6 +38,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--device", default="cpu", help="cpu (the default), or cuda or cuda:N for PyTorch on a GPU"
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=BYTES,
+        default="float32",
+        metavar="T",
+        help=f"one of {', '.join(BYTES)} (default: %(default)s)",
     )
     parser.add_argument(
         "--rewrites",
@@ -93,7 +100,7 @@ def _plan(options: argparse.Namespace) -> tuple[Results, list[Case]]:
     if not network.layers:
         raise ValueError(f"{options.layers_file} has no convolution or recurrent layer")
 
-    results = Results(device, sweep.field if sweep else None)
+    results = Results(device, sweep.field if sweep else None, dtype=options.dtype)
     results.other_operators = dict(network.other_operators.most_common())
     distinct: dict[Layer, list[str]] = {}
     for layer in network.layers:
@@ -101,7 +108,7 @@ def _plan(options: argparse.Namespace) -> tuple[Results, list[Case]]:
     cases = []
     for layer, names in distinct.items():
         try:
-            cases.append(_case(layer, names, sweep))
+            cases.append(_case(layer, names, sweep, options.dtype))
         except ValueError as error:
             results.skipped.append((names[0], str(error)))
     if not cases:
@@ -109,11 +116,14 @@ def _plan(options: argparse.Namespace) -> tuple[Results, list[Case]]:
     return results, cases
 
 
-def _case(layer: Layer, names: list[str], sweep: Sweep | None) -> Case:
+def _case(layer: Layer, names: list[str], sweep: Sweep | None, dtype: str) -> Case:
     if sweep is None:
-        own = Measurement(layer)
+        own = Measurement(layer, dtype=dtype)
         return Case(names, [own], own)
-    points = {value: Measurement(each, value) for value, each in sweep.neighbours(layer).items()}
+    points = {
+        value: Measurement(each, value, dtype=dtype)
+        for value, each in sweep.neighbours(layer).items()
+    }
     return Case(names, [*points.values()], points[sweep.own_value(layer)])
 
 
@@ -126,7 +136,7 @@ def _measure(options: argparse.Namespace, cases: list[Case], results: Results) -
         raise ValueError("measuring needs PyTorch: pip install torch") from None
 
     device = devices.find(results.device)
-    results.setup = devices.describe(device)
+    results.setup = devices.describe(device, results.dtype)
     if device.type == "cpu" and (left := allocator.keep_everything()):
         results.notes.append(f"Times may include page faults: malloc was left alone, as {left}.")
     try:

@@ -30,13 +30,13 @@ def find(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def describe(device: torch.device) -> str:
-    software = f"PyTorch {torch.__version__}, float32"
+def describe(device: torch.device, dtype: str = "float32") -> str:
+    software = f"PyTorch {torch.__version__}, {dtype}"
     if device.type == "cpu":
         threads = count(torch.get_num_threads(), "thread")
         return f"this CPU ({_native.instruction_set()}, {threads}), {software}"
     precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
-    allowed = " with TF32 allowed in cuDNN" if precision == "tf32" else ""
+    allowed = " with TF32 allowed in cuDNN" if precision == "tf32" and dtype == "float32" else ""
     return f"{torch.cuda.get_device_name(device)}, {software}{allowed}, cudnn.benchmark on"
 
 

@@ -15,7 +15,7 @@ from cliffless._tools.bench.probes import measure_roof
 from cliffless._tools.bench.progress import Progress
 from cliffless._tools.bench.race import Contestant, race
 from cliffless._tools.bench.results import (
-    FLOAT_BYTES,
+    BYTES,
     OURS,
     STOCK,
     Case,
@@ -90,18 +90,19 @@ def _measure_case(
     layers = [measurement.layer for measurement in case.measurements]
     if any(_crashes_pytorch(layer, settings.device) for layer in layers):
         raise _Unmeasurable(_CRASH)
-    if (needed := memory.needed_bytes(layers, len(rewrites))) > free:
+    if (needed := memory.needed_bytes(layers, len(rewrites), results.dtype)) > free:
         raise _Unmeasurable(
             f"it needs about {quantity(needed, 'B')} of memory, and {quantity(free, 'B')} is free; "
             "try a smaller --batch"
         )
 
     works = [work for each in case.measurements for work in each.works.values()]
-    measure_roof(results.roof, clock, works)  # Also starts the threads, or the GPU's context.
-    entries = list(_entries(case, rewrites, Tensors(settings.device)))
+    dtype = getattr(torch, results.dtype)
+    measure_roof(results.roof, clock, works, dtype)  # Also starts the threads or the GPU.
+    entries = list(_entries(case, rewrites, Tensors(settings.device, dtype=dtype)))
     # Grows the heap now. Otherwise whoever ran first would pay for the pages of all.
     largest = max(layer.elements for layer in layers)
-    torch.zeros(2 * largest * FLOAT_BYTES, dtype=torch.uint8, device=settings.device)
+    torch.zeros(2 * largest * BYTES[results.dtype], dtype=torch.uint8, device=settings.device)
     for number, name in enumerate(passes := case.own.works):
         contestants = [
             Contestant(
@@ -115,7 +116,7 @@ def _measure_case(
         for entry, timing in zip(entries, timings, strict=True):
             entry.measurement.timings.setdefault(entry.contestant, {})[name] = timing
     del entries, contestants
-    measure_roof(results.roof, clock, works)
+    measure_roof(results.roof, clock, works, dtype)
 
     # Last, or the calls that were timed as the first would not have been.
     if isinstance(own, ConvLayer) and rewrites:

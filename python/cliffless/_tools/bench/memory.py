@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cliffless._tools.bench.results import FLOAT_BYTES
+from cliffless._tools.bench.results import BYTES
 from cliffless._tools.layers import ConvLayer, Layer, RnnLayer
 
 _TRANSIENT_COPIES = 3  # Of one layer's tensors: a result, and PyTorch's reordered operands.
@@ -15,7 +15,7 @@ _RECURRENT_COPIES = 5  # Of weights and activations: both contestants', and thei
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def needed_bytes(layers: Sequence[Layer], rewrites: int) -> int:
+def needed_bytes(layers: Sequence[Layer], rewrites: int, dtype: str = "float32") -> int:
     """Roughly, to race these together."""
     convs = [layer for layer in layers if isinstance(layer, ConvLayer)]
     shapes = {s for conv in convs for s in (conv.input_shape, conv.weight_shape, conv.output_shape)}
@@ -26,7 +26,7 @@ def needed_bytes(layers: Sequence[Layer], rewrites: int) -> int:
         if isinstance(layer, RnnLayer):
             states = layer.steps * layer.batch * layer.layers * layer.directions * layer.hidden
             floats += _RECURRENT_COPIES * (layer.elements + states * (layer.gates + 1))
-    return floats * FLOAT_BYTES
+    return floats * max(BYTES[dtype], BYTES["float32"])
 
 
 def host_bytes() -> float:

@@ -20,9 +20,14 @@ _CPU_ROWS_PER_THREAD, _CPU_WIDTH = 1024, 256
 _GPU_WIDTH = 4096  # Several waves of tiles on the largest cards.
 
 
-def measure_roof(roof: Roof, clock: Clock, works: Iterable[Work]) -> None:
+def measure_roof(
+    roof: Roof, clock: Clock, works: Iterable[Work], dtype: torch.dtype = torch.float32
+) -> None:
     """Fits `roof` to judge `works`. It keeps the best rates yet seen, since noise only slows."""
-    rate = _gpu_flops(clock) if clock.device.type == "cuda" else _cpu_flops(clock)
+    if clock.device.type == "cuda":
+        rate = _gpu_flops(clock, dtype)
+    else:  # A vector holds half as many doubles, and we compute the short types in float32.
+        rate = _cpu_flops(clock) / (2 if dtype is torch.float64 else 1)
     roof.peak_flops = max(roof.peak_flops, rate)
     for size in {probe_size(work.bytes) for work in works}:
         roof.bandwidths[size] = max(roof.bandwidths.get(size, 0), _bandwidth(clock, size))
@@ -42,9 +47,9 @@ def _cpu_flops(clock: Clock) -> float:
     return 2 * rows * width**2 / min(_best_seconds(clock, job) for job in jobs)
 
 
-def _gpu_flops(clock: Clock) -> float:
+def _gpu_flops(clock: Clock, dtype: torch.dtype) -> float:
     """In TF32 where cuDNN may use it, although PyTorch's products by default do not."""
-    left, right, result = (_ones(clock, _GPU_WIDTH, _GPU_WIDTH) for _ in range(3))
+    left, right, result = (_ones(clock, _GPU_WIDTH, _GPU_WIDTH).to(dtype) for _ in range(3))
     products = torch.backends.cuda.matmul
     before = products.fp32_precision
     products.fp32_precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]

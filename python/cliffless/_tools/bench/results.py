@@ -9,14 +9,14 @@ from cliffless._tools.layers import PASSES, Layer, RnnLayer
 from cliffless._tools.layers.forms import Form
 
 STOCK, OURS = "PyTorch", "cliffless"  # The other contestants have the names of their rewrites.
-FLOAT_BYTES = 4
+BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "float64": 8}
 
 # The relative L2 error above which a rewrite is discarded. It admits Winograd in TF32.
 TOLERANCE = 1e-3
 
 
-def work_by_pass(layer: Layer) -> dict[str, Work]:
-    once = Work(layer.flops, layer.elements * FLOAT_BYTES)
+def work_by_pass(layer: Layer, dtype: str = "float32") -> dict[str, Work]:
+    once = Work(layer.flops, layer.elements * BYTES[dtype])
     if isinstance(layer, RnnLayer):  # Its two gradients share one walk back through time.
         return {"forward": once, "backward": Work(2 * once.flops, 2 * once.bytes)}
     return dict.fromkeys(PASSES, once)
@@ -37,10 +37,11 @@ class Measurement:
     value: int | None = None  # Of the swept field.
     timings: dict[str, dict[str, Timing]] = field(default_factory=dict)  # By contestant and pass.
     rewrites: list[Checked] = field(default_factory=list)
+    dtype: str = "float32"
 
     @property
     def works(self) -> dict[str, Work]:
-        return work_by_pass(self.layer)
+        return work_by_pass(self.layer, self.dtype)
 
     @property
     def libraries(self) -> list[str]:
@@ -74,6 +75,7 @@ class Results:
     other_operators: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     interrupted: bool = False
+    dtype: str = "float32"
 
     def labelled(self) -> list[tuple[str, Measurement]]:
         return [(self.label(case, each), each) for case in self.cases for each in case.measurements]
@@ -91,6 +93,7 @@ class Results:
     def to_json(self) -> dict[str, Any]:
         return {
             "device": self.device,
+            "dtype": self.dtype,
             "setup": self.setup,
             "sweep": self.swept,
             "roofline": self.roof.to_json(),

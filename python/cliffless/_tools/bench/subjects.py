@@ -27,7 +27,10 @@ _LARGEST_INTEGER = 2
 class Tensors:
     """Random tensors, made once for each shape, so that a sweep shares what it can."""
 
-    def __init__(self, device: torch.device, integers: bool = False) -> None:
+    def __init__(
+        self, device: torch.device, integers: bool = False, dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.dtype = dtype
         self.device = device
         self._integers = integers
         self._generator = torch.Generator(device).manual_seed(0)
@@ -38,7 +41,7 @@ class Tensors:
         key = role, shape, channels_last
         if key not in self._made:
             strides = dense_strides(shape, channels_last)
-            tensor = torch.empty_strided(shape, strides, device=self.device)
+            tensor = torch.empty_strided(shape, strides, dtype=self.dtype, device=self.device)
             if channels_last:
                 tensor.copy_(self.get(role, shape))
             elif self._integers:
@@ -86,7 +89,7 @@ class RnnSubject(NamedTuple):
 
 
 def rnn_subject(layer: RnnLayer, tensors: Tensors, is_ours: bool) -> RnnSubject:
-    module = _module(layer, tensors.device)
+    module = _module(layer, tensors.device).to(tensors.dtype)
     x = tensors.get("input", (layer.steps, layer.batch, layer.input_size)).detach().requires_grad_()
     grad = tensors.get("grad", (layer.steps, layer.batch, layer.output_size))
     leaves = [x, *module.parameters()]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliffless._tools.run import apart
+from cliffless._tools.run import apart, rounding
 from cliffless._tools.run.check_conv import ConvCall, ConvCheck
 from cliffless._tools.run.summary import NEGLIGIBLE, TOLERANCE, Verdict
 from cliffless.torch._core.calls import Call, Operands
@@ -19,6 +19,11 @@ _failed_on_pytorch: weakref.WeakSet[Call] = weakref.WeakSet()
 
 def examine(call: Call, operands: Operands, results: Any, seconds: float) -> Verdict:
     """Raises `apart.Failed` if no reference could be computed. `seconds` is the call's time."""
+    with torch.autocast("cpu", enabled=False):
+        return _examine(call, operands, results, seconds)
+
+
+def _examine(call: Call, operands: Operands, results: Any, seconds: float) -> Verdict:
     if not isinstance(call, ConvCall) or any(t is not None and not t.numel() for t in operands):
         return Verdict(apart.run(lambda: errors(call, operands, results), seconds), {})
     # PyTorch's convolution is quick, but it may crash or be the inexact one, so it only acquits.
@@ -34,12 +39,14 @@ def examine(call: Call, operands: Operands, results: Any, seconds: float) -> Ver
 def errors(call: Call, operands: Operands, results: Any) -> dict[str, float]:
     """The relative L2 error of each result that was computed."""
     with torch.no_grad():
+        operands = rounding.widened(operands)
         return _errors(call, operands, results, call.run_stock(operands), call.run_stock)
 
 
 @torch.no_grad()
 def _acquit(call: ConvCall, operands: Operands, results: Any) -> Verdict | None:
-    check, stock = ConvCheck(call, operands, results), call.run_stock(operands)
+    check, operands = ConvCheck(call, operands, results), rounding.widened(operands)
+    stock = call.run_stock(operands)
     if not check.is_confirmed_by(stock):
         return None
     found = _errors(call, operands, results, stock, call.run_stock)
@@ -49,7 +56,7 @@ def _acquit(call: ConvCall, operands: Operands, results: Any) -> Verdict | None:
 
 @torch.no_grad()
 def _judge(call: ConvCall, operands: Operands, results: Any) -> Verdict:
-    check = ConvCheck(call, operands, results)
+    check, operands = ConvCheck(call, operands, results), rounding.widened(operands)
     exact = check.exact(operands)
     found = _errors(call, operands, results, check.bounded(exact), check.exact)
     return Verdict(found, dict((*check.moved_from_outside(), *check.out_of_bounds(exact))))
@@ -88,7 +95,7 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
 
 def _distance(ours: Tensor, stock: Tensor) -> float:
     """Leaves out where PyTorch's result is not finite: it multiplies Inf by padding, we do not."""
-    difference = torch.where(stock.isfinite(), ours - stock, 0)
+    difference = torch.where(stock.isfinite(), rounding.gap(ours, stock), 0)
     distance = float(torch.linalg.vector_norm(difference, dtype=torch.float64))
     return math.inf if math.isnan(distance) else distance
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cliffless._tools.run import rounding
 from cliffless._tools.run.fields import BiasGradient, Correlation, Pass, WeightGradient
 from cliffless._tools.run.summary import Strays
 from cliffless.torch._conv.calls import _ConvCall
@@ -21,14 +22,17 @@ class ConvCheck:
         self._call, self._operands = call, operands
         results = results if isinstance(results, tuple) else (results,)
         self._results: dict[int, Tensor] = {i: r for i, r in enumerate(results) if r is not None}
-        self._passes = self._passes_of(operands)
+        self._passes = self._passes_of(rounding.widened(operands))
         self._bounds = {index: each.bound() for index, each in self._passes.items()}
 
     def is_confirmed_by(self, stock: Any) -> bool:
         """Whether PyTorch's results spare us the exact ones. It gets half of each bound."""
         stock = stock if isinstance(stock, tuple) else (stock,)
         return all(
-            bool(ours.isfinite().all() and ((ours - stock[i]).abs() <= self._bounds[i] / 2).all())
+            bool(
+                ours.isfinite().all()
+                and (rounding.gap(ours, stock[i]) <= self._bounds[i] / 2).all()
+            )
             for i, ours in self._results.items()
         )
 
@@ -51,8 +55,8 @@ class ConvCheck:
                 continue
             ours = self._results[index]
             bound = self._bounds[index].expand(ours.shape)
-            gap = (ours - right).abs()
-            is_close = (gap <= bound + torch.finfo(ours.dtype).tiny) | bound.isinf()
+            gap = rounding.gap(ours, right)
+            is_close = (gap <= bound + torch.finfo(torch.float32).tiny) | bound.isinf()
             is_wrong = torch.where(right.isfinite(), ~is_close, ours.isfinite())
             if is_wrong.any():
                 place = _worst(is_wrong, gap)

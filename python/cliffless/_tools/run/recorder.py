@@ -50,6 +50,7 @@ class Recorder:
         _stop_observing()
         run.threads = calls.EXECUTOR.threads()
         run.declined = stats.stats()["declined"]
+        run.declined_seconds = dict(stats.declined_seconds)
         with self._lock:
             recorded = list(self._records.values())
         for row, replay, _ in recorded:

@@ -43,6 +43,7 @@ def write(file: ReportFile, script: str, run: Run) -> None:
         "roofline": run.roof and run.roof.to_json(),
         "layers": [_data(run, row) for _, rows in run.layers() for row in rows],
         "declined": run.declined,
+        "declined_ms": {reason: seconds * 1e3 for reason, seconds in run.declined_seconds.items()},
     }
     file.write(Report(f"cliffless run {script}", verdict, findings, [*_sections(run)]), data)
 
@@ -81,12 +82,12 @@ def _findings(run: Run) -> list[Finding]:
     declined = [
         Finding(
             "declined",
-            reason,
-            reason,
-            "cliffless takes plain float32 tensors on the CPU; these calls ran as they always do",
-            summary=f"cliffless left {count(calls, 'call')} to PyTorch.",
+            each.reason,
+            f"{each.reason} ({each.amount})",
+            each.remedy,
+            summary=f"cliffless left {count(each.calls, 'call')} to PyTorch.",
         )
-        for reason, calls in sorted(run.declined.items(), key=lambda item: -item[1])
+        for each in run.declines()
     ]
     return [*mismatches, *losses, *declined]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cliffless._tools.bench.roofline import CAVEAT, Roof, Work
 from cliffless._tools.report import count, duration, percent
+from cliffless._tools.run.declined import Declined, costliest_first
 from cliffless._tools.run.ranks import Rank
 
 # The relative error above which --check fails. Over long sums, PyTorch's own rounding nears it.
@@ -91,6 +92,10 @@ class Run:
     rows: list[Row] = field(default_factory=list)
     declined: dict[str, int] = field(default_factory=dict)
     roof: Roof | None = None
+    declined_seconds: dict[str, float] = field(default_factory=dict)
+
+    def declines(self) -> list[Declined]:
+        return costliest_first(self.declined, self.declined_seconds, self.seconds)
 
     def layers(self) -> list[tuple[str, list[Row]]]:
         """Slowest first."""
@@ -161,8 +166,9 @@ def _row(row: Row, share: float | None) -> Iterator[str]:
 def _declined(run: Run) -> Iterator[str]:
     if run.declined:
         yield "Declined, and left to PyTorch:"
-    for reason, calls in sorted(run.declined.items(), key=lambda item: -item[1]):
-        yield f"  {reason} ({count(calls, 'call')})"
+    for each in run.declines():
+        yield f"  {each.reason} ({each.amount})"
+        yield f"    remedy: {each.remedy}"
 
 
 def _comparison(run: Run) -> Iterator[str]:

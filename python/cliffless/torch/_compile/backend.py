@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
@@ -35,7 +36,10 @@ def compile_graph(
         recipe = recipes.read(node)
         if recipe is not None and (node in writes or not aliasing.may_write_in_place(node)):
             if tensor(node).requires_grad:
-                recorded.append(node)
+                if all(tensor(n).dtype is torch.float32 for n in (node, *recipes.leaves(recipe))):
+                    recorded.append(node)
+                else:
+                    stats.decline(name_of(node), "compiled training is in float32 alone")
                 continue
             if recipe.operation != recipes.BATCH_STATISTICS:
                 inferred[node] = recipe

@@ -4,19 +4,19 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
 from cliffless import _torch_internals as internals
 from cliffless._conv_problem import Shape
-from cliffless._native import Graph, GraphRunner
+from cliffless._native import Graph, GraphRunner, NumberType
 from cliffless.torch._compile.recipes import Recipe
-from cliffless.torch._compile.values import memory_order
+from cliffless.torch._compile.values import example, memory_order
 from cliffless.torch._conv.calls import current_algorithm
 from cliffless.torch._core import stats
 from cliffless.torch._core.calls import EXECUTOR, empty
 from cliffless.torch._core.layouts import strides_in_order
+from cliffless.torch._core.number_types import NUMBER_TYPES
 
 # Instances of one model share a compiled function, and each has its own packed weights.
 _MOST_INSTANCES = 16
@@ -24,8 +24,8 @@ _MOST_INSTANCES = 16
 _MOST_REPACKS = 3
 
 
-def _addressed(tensor: Tensor) -> tuple[int, Sequence[int], Sequence[int]]:
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
+def _addressed(tensor: Tensor) -> tuple[int, Sequence[int], Sequence[int], NumberType]:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), NUMBER_TYPES[tensor.dtype]
 
 
 class _Frozen(NamedTuple):
@@ -67,6 +67,7 @@ class Part:
         self._changing = len(changing)
         self._outputs = [node.name for node in outputs]
         self._orders = [memory_order(node) for node in outputs]
+        self._dtypes = [example(node).dtype for node in outputs]
         self._stock = stock
         self._frozen: dict[tuple[int, ...], _Frozen] = {}
         self._repacks = 0
@@ -86,10 +87,10 @@ class Part:
             runner = self._unfrozen = self._unfrozen or self._make_runner(())
         results: list[Tensor] = []
 
-        def allocate(index: int, shape: Shape) -> tuple[int, Shape, Shape]:
+        def allocate(index: int, shape: Shape) -> tuple[int, Shape, Shape, NumberType]:
             strides = strides_in_order(shape, self._orders[index])
-            results.append(empty(shape, strides, torch.float32))
-            return results[-1].data_ptr(), shape, strides
+            results.append(empty(shape, strides, self._dtypes[index]))
+            return results[-1].data_ptr(), shape, strides, NUMBER_TYPES[self._dtypes[index]]
 
         try:
             runner.run([_addressed(tensor) for tensor in tensors], allocate, EXECUTOR)
@@ -100,9 +101,7 @@ class Part:
         return results
 
     def _hand_back(self, reason: str, arguments: Sequence[Any]) -> Any:
-        results = self._stock(*arguments)
-        stats.decline("graph", reason)
-        return results
+        return stats.hand_back("graph", reason, self._stock, *arguments)
 
     def _freeze(self, weights: Sequence[Tensor]) -> _Frozen:
         key, marks = tuple(map(id, weights)), internals.write_marks(weights)

@@ -40,8 +40,8 @@ class _Replacement:
                 raise Declined("traced or transformed")
             return self._ours(*operands)
         except Declined as declined:
-            stats.decline("compiled layer", declined.reason)
-        return self._stock(*arguments)[0]
+            reason = declined.reason
+        return stats.hand_back("compiled layer", reason, self._stock, *arguments)[0]
 
 
 def use_our_kernels(graph: Graph, given: _Recipes) -> None:

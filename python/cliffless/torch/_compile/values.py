@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from cliffless import _torch_internals as internals
+from cliffless.torch._core.number_types import SHORT, matrix_unit
 
 MAX_RANK = 5
 
@@ -30,9 +31,17 @@ def tensor(node: object) -> Tensor:
     value = example(node) if isinstance(node, Node) else None
     if not isinstance(value, Tensor):
         raise Unsupported
-    require(internals.is_plain_fake(value) and value.is_cpu and value.dtype is torch.float32)
+    require(
+        internals.is_plain_fake(value)
+        and value.is_cpu
+        and (value.dtype is torch.float32 or _is_ours(value.dtype))
+    )
     require(value.dim() <= MAX_RANK and None not in map(internals.size_hint, value.shape))
     return value
+
+
+def _is_ours(dtype: torch.dtype) -> bool:
+    return dtype in SHORT and matrix_unit(dtype) is None
 
 
 def integers(values: object, count: int | None = None) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """Gradients for what aten::convolution cannot express: uneven padding, and a chosen layout."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from cliffless._torch_internals import quick_apply, will_be_used
 from cliffless.torch._conv.calls import Backward, Forward, Geometry, backward_by
 from cliffless.torch._core.calls import cached, execute
-from cliffless.torch._core.dispatch import are_plain, hidden_from_dynamo, needs_graph
+from cliffless.torch._core.dispatch import Declined, are_plain, hidden_from_dynamo, needs_graph
 from cliffless.torch._core.registry import is_on
 
 _plan_forward = cached(Forward)
@@ -60,8 +61,9 @@ class _Convolution(torch.autograd.Function):
         wanted = _wanted_gradients(ctx)
         is_ours = ctx.is_compiled or is_on("convolution")
         if is_ours and not torch.is_grad_enabled() and are_plain(grad, x, weight):
-            call = _plan_backward(grad, x, weight, ctx.geometry, wanted, ctx.channels_last)
-            return *execute(call, (grad, x, weight)), None, None, None
+            with contextlib.suppress(Declined):  # The operator then counts it.
+                call = _plan_backward(grad, x, weight, ctx.geometry, wanted, ctx.channels_last)
+                return *execute(call, (grad, x, weight)), None, None, None
         # Double backward and transforms need an operator that PyTorch knows.
         operator = torch.ops.aten.convolution_backward.default
         return *backward_by(operator, (grad, x, weight), ctx.geometry, wanted), None, None, None

@@ -1,11 +1,12 @@
 """Plans PyTorch's convolutions, forward and backward, and runs them on its tensors."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, float32
+from torch import Tensor
 
 from cliffless._conv_problem import (
     ConvArguments,
@@ -18,10 +19,15 @@ from cliffless._conv_problem import (
 from cliffless._native import ConvAlgorithm, ConvPass, ConvPlan, ConvProblem, ConvStrides
 from cliffless._torch_internals import conv_chooses_channels_last, looks_channels_last
 from cliffless.torch._core.calls import EXECUTOR, Call, Fresh, Operands, forget_plans
-from cliffless.torch._core.dispatch import degenerate, require_float32
+from cliffless.torch._core.dispatch import Declined, degenerate
+from cliffless.torch._core.number_types import common_type, faster_in_stock, matrix_unit, type_label
 from cliffless.torch._core.registry import stock_kernel
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+
+_FEWEST_MATRIX_CHANNELS = 16  # In a group. With fewer, most of a matrix unit idles.
+# From these sizes on, PyTorch draws level with us in float64.
+_FEWEST_FILTERS, _FEWEST_PATCH_FILTERS, _FEWEST_TERMS, _FEWEST_POINTWISE_WEIGHTS = 96, 32, 32, 256
 
 
 class Geometry(NamedTuple):
@@ -82,7 +88,7 @@ class _ConvCall(Call):
     ) -> None:
         """The results have PyTorch's strides, unless `channels_last` says which to give them."""
         x, weight, bias, grad = tensors
-        require_float32(grad, x, weight, bias)
+        self._type, self._dtype = common_type(x, grad, weight, bias, has_float64=True), x.dtype
         try:
             problem = _make_problem(x, weight, geometry)
             if bias is not None:
@@ -93,6 +99,8 @@ class _ConvCall(Call):
             raise degenerate(str(error)) from None
         self._problem = problem
         self._geometry = geometry
+        if x.dtype is torch.float64 and _is_one_large_product(problem.weight_shape, geometry):
+            raise Declined("a plain matrix product in float64")
         if channels_last is None and (_may_be_channels_last(x) or _may_be_channels_last(weight)):
             self.assumption = onednn_stays_as_it_is()
             channels_last = _pytorch_chooses_channels_last(x, weight, geometry)
@@ -103,20 +111,30 @@ class _ConvCall(Call):
         return self._geometry
 
     def layer(self) -> str:
-        return f"{self._problem}{', channels-last' if self._channels_last else ''}"
+        return ", ".join(
+            [str(self._problem), *["channels-last"] * self._channels_last, *type_label(self._dtype)]
+        )
 
     def flops(self) -> int:
         return int(self._problem.nominal_flops())
 
     def _fresh(self, shape: Shape) -> Fresh:
-        return shape, dense_strides(shape, self._channels_last), float32
+        return shape, dense_strides(shape, self._channels_last), self._dtype
 
     def _plan(self, conv_pass: ConvPass, *strides: Shape, bias_stride: int = 1) -> ConvPlan:
         layouts = ConvStrides(*strides)
         try:
-            return ConvPlan(self._problem, conv_pass, layouts, bias_stride, EXECUTOR, _algorithm)
+            plan = ConvPlan(
+                self._problem, conv_pass, layouts, bias_stride, EXECUTOR, _algorithm, self._type
+            )
         except ValueError as error:
             raise RuntimeError(str(error)) from None
+        if conv_pass is not ConvPass.grad_bias and (unit := matrix_unit(self._dtype)):
+            first, second, *_ = self._problem.weight_shape
+            is_dense = min(first // self._geometry.groups, second) >= _FEWEST_MATRIX_CHANNELS
+            if is_dense and (unit == "tiles" or plan.is_direct()):  # Winograd outruns the dots.
+                raise faster_in_stock(self._dtype)
+        return plan
 
 
 class Forward(_ConvCall):
@@ -173,8 +191,8 @@ class Backward(_ConvCall):
         grad_weight = self._fresh(self._problem.weight_shape)
         # The weight's own layout is what PyTorch gives an empty batch, and spares autograd a copy.
         if x.numel() == 0 or channels_last is not None:
-            grad_weight = grad_weight[0], torch.empty_like(weight).stride(), float32
-        grad_bias = self._problem.output_shape[1:2], (1,), float32
+            grad_weight = grad_weight[0], torch.empty_like(weight).stride(), x.dtype
+        grad_bias = self._problem.output_shape[1:2], (1,), x.dtype
         # With the strides of the input and the weight, and the slots of a plan's four tensors.
         passes = (
             (ConvPass.grad_input, grad_input[1], weight.stride(), (3, 2, None, 0)),
@@ -237,6 +255,18 @@ def _make_problem(x: Tensor, weight: Tensor, geometry: Geometry) -> ConvProblem:
         output_padding = tuple(min(extra, 0) for extra in output_padding)
     arguments = ConvArguments(stride, padding, dilation, groups, transposed, output_padding)
     return make_problem(tuple(x.shape), tuple(weight.shape), arguments)
+
+
+def _is_one_large_product(weight: Shape, geometry: Geometry) -> bool:
+    """PyTorch unfolds the input and calls BLAS, which is at its peak if unfolding costs little."""
+    rows, channels, *kernel = weight
+    rows, terms = rows // geometry.groups, channels * math.prod(kernel)
+    if geometry.groups == max(*kernel, *geometry.stride) == 1:
+        return rows * terms >= _FEWEST_POINTWISE_WEIGHTS
+    is_patch = max(kernel) <= max(geometry.stride)
+    return (
+        rows >= (_FEWEST_PATCH_FILTERS if is_patch else _FEWEST_FILTERS) and terms >= _FEWEST_TERMS
+    )
 
 
 def _may_be_channels_last(tensor: Tensor) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 from cliffless._conv_problem import ConvArguments, make_problem
 from cliffless.torch._conv.calls import Forward, Geometry
 from cliffless.torch._core.calls import cached, execute
-from cliffless.torch._core.dispatch import are_plain, needs_graph
+from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph
 from cliffless.torch._core.overrides import Composite
 
 
@@ -25,7 +25,7 @@ def _plan(
     dilation: list[int],
     groups: int,
 ) -> Forward | None:
-    """None where PyTorch may have an error to raise."""
+    """None where PyTorch may have an error to raise, or a call to count."""
     if padding != "valid" and (padding != "same" or set(stride) != {1}):
         return None
     arguments = ConvArguments(stride, padding, dilation, groups)  # type: ignore[arg-type]
@@ -35,7 +35,10 @@ def _plan(
         return None
     geometry = Geometry((*stride,), (), (*dilation,), False, (0,), groups)
     pads = [(axis.pad_begin, axis.pad_end) for axis in axes]
-    return Forward(x, weight, bias, geometry.with_pads(pads))
+    try:
+        return Forward(x, weight, bias, geometry.with_pads(pads))
+    except Declined:
+        return None
 
 
 def _convolution_mode(x: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -> Any:

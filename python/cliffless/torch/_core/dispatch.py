@@ -37,30 +37,31 @@ def require_float32(*tensors: torch.Tensor | None) -> None:
 
 
 def are_plain(*tensors: torch.Tensor | None) -> bool:
-    """Whether these are float32 tensors that `require_plain` would accept."""
-    return _are_unwatched(tensors) and all(t is None or t.dtype is torch.float32 for t in tensors)
+    """Whether `require_plain` would accept these."""
+    return not is_autocast_enabled("cpu") and _are_unwatched(tensors)
 
 
-def require_plain(tensors: Sequence[torch.Tensor | None]) -> None:
+def require_plain(tensors: Sequence[torch.Tensor | None], knows_autocast: bool = False) -> None:
     """Declines all but tensors in CPU memory, with only reverse-mode autograd watching.
 
     Fake, functional, batched and dual tensors, tracers and autocast all need to see PyTorch's own
     operators, so a kernel that sits above them must step aside.
     """
-    if _are_unwatched(tensors):
+    is_cast = not knows_autocast and is_autocast_enabled("cpu")  # A checkpoint restores autocast.
+    if not is_cast and _are_unwatched(tensors):
         return
     for tensor in tensors:
         if tensor is not None and not tensor.is_cpu:
             raise Declined(f"device is {tensor.device.type}")
-    if is_autocast_enabled("cpu"):
-        raise Declined(f"dtype is {str(torch.get_autocast_dtype('cpu')).removeprefix('torch.')}")
+    if is_cast:
+        raise Declined("autocast")
     if internals.is_in_forward_ad():
         raise Declined("forward-mode AD")
     raise Declined("traced or transformed")
 
 
 def _are_unwatched(tensors: Sequence[torch.Tensor | None]) -> bool:
-    if is_autocast_enabled("cpu") or internals.is_tracing():  # A checkpoint restores autocast.
+    if internals.is_tracing():
         return False
     is_watched = internals.is_in_mode_or_transform() or internals.is_in_forward_ad()
     return as_in_forward_pass("unwatched", not is_watched) and internals.are_in_cpu_memory(tensors)

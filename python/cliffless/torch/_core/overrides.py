@@ -154,10 +154,8 @@ def _hand_back(
 ) -> Any:
     reason, detail = verdict
     try:
-        result = stock(*arguments)
+        return stats.hand_back(name, reason, stock, *arguments)
     except Exception as error:
         if detail:
             error.args = (f"{error}\ncliffless: {detail}",)
         raise
-    stats.decline(name, reason)
-    return result

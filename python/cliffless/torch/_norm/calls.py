@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from torch import Tensor, float32
+from torch import Tensor
 
 from cliffless._conv_problem import Shape, spell
 from cliffless._native import NormKind, NormPass, NormPlan, NormProblem, NormStrides
 from cliffless.torch._core.calls import EXECUTOR, Call, Fresh
-from cliffless.torch._core.dispatch import Declined, degenerate, require_float32
+from cliffless.torch._core.dispatch import Declined, degenerate
+from cliffless.torch._core.number_types import NUMBER_TYPES, common_type, vector_dtype
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._norm import layouts
 
@@ -33,7 +34,8 @@ class Settings(NamedTuple):
 
 
 class _NormCall(Call):
-    def __init__(self, x: Tensor, settings: Settings) -> None:
+    def __init__(self, x: Tensor, vectors: Sequence[Vector], settings: Settings) -> None:
+        self._type, self._vector_dtype = common_type(x), vector_dtype(x, *vectors)
         self._shape = tuple(x.shape)
         self._settings = settings
         self._is_group = settings.kind is NormKind.group
@@ -75,7 +77,16 @@ class _NormCall(Call):
             raise degenerate("the running statistics are written, so they must not be expanded")
         self._channels_last = strides[0][1] == 1 < self._shape[1] and math.prod(self._shape[2:]) > 1
         merged = NormStrides(*(_merge_extra_axes(self._shape, each) for each in strides))
-        self._plan = NormPlan(self._problem, norm_pass, merged, steps, EXECUTOR)
+        self._plan = NormPlan(
+            self._problem,
+            norm_pass,
+            merged,
+            steps,
+            EXECUTOR,
+            None,
+            self._type,
+            NUMBER_TYPES[self._vector_dtype],
+        )
 
     def _group_sizes(self) -> tuple[int, int, int, int]:
         return self._shape[0], self._shape[1], math.prod(self._shape[2:]), self._settings.groups
@@ -86,20 +97,23 @@ class Forward(_NormCall):
     results = ("output", "mean", "inverse_deviation")
 
     def __init__(self, operands: ForwardOperands, settings: Settings) -> None:
-        require_float32(*operands)
         x, *vectors = operands
-        super().__init__(x, settings)
+        super().__init__(x, vectors, settings)
         statistics: Fresh
         if self._is_group:
             self.operator = "instance_norm" if settings.is_instance else "group_norm"
             strides = layouts.group_norm_result(x, settings.is_instance)
-            statistics = self._statistics_shape, (settings.groups, 1), float32
+            statistics = self._statistics_shape, (settings.groups, 1), self._vector_dtype
         else:
             self.operator = "batch_norm"
             strides = layouts.batch_norm_output(x, *vectors)
-            statistics = self._statistics_shape if self._is_training else (0,), (1,), float32
+            statistics = (
+                self._statistics_shape if self._is_training else (0,),
+                (1,),
+                self._vector_dtype,
+            )
         self._make_plan(NormPass.forward, (x.stride(), strides, strides), (*vectors, None, None))
-        output = self._shape, strides, float32
+        output = self._shape, strides, x.dtype
         self.set_launch((output, statistics, statistics), (self._plan, range(8)))
 
     def run_stock(self, operands: ForwardOperands) -> Outputs:
@@ -126,9 +140,9 @@ class Backward(_NormCall):
     def __init__(
         self, operands: BackwardOperands, settings: Settings, wanted: Sequence[bool]
     ) -> None:
-        require_float32(*operands)
         grad, x, weight, *statistics = operands
-        super().__init__(x, settings)
+        common_type(x, grad)
+        super().__init__(x, operands[2:], settings)
         if grad.shape != x.shape:
             raise degenerate("the gradient must have the shape of the input")
         if settings.kind is not NormKind.running and any(s is None for s in statistics[2:]):
@@ -143,8 +157,8 @@ class Backward(_NormCall):
         self._make_plan(
             NormPass.backward, (x.stride(), grad.stride(), strides), (weight, None, *statistics)
         )
-        vector = self._shape[1:2], (1,), float32
-        fresh = zip(((self._shape, strides, float32), vector, vector), wanted, strict=True)
+        vector = self._shape[1:2], (1,), self._vector_dtype
+        fresh = zip(((self._shape, strides, x.dtype), vector, vector), wanted, strict=True)
         self.set_launch([each if wants else None for each, wants in fresh], (self._plan, range(10)))
 
     def run_stock(self, operands: BackwardOperands) -> Gradients:

@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, float32
+import torch
+from torch import Tensor
 
 from cliffless._conv_problem import Shape, spell
 from cliffless._native import LayerNormLayout, Plan, layer_norm_plan
 from cliffless.torch._core.calls import EXECUTOR, Fresh
-from cliffless.torch._core.dispatch import Declined, degenerate, require_float32
+from cliffless.torch._core.dispatch import Declined, degenerate
 from cliffless.torch._core.layouts import contiguous_strides
+from cliffless.torch._core.number_types import NUMBER_TYPES, common_type, vector_dtype
 from cliffless.torch._core.overrides import Planned, Primitive
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._core.single import Description, SingleCall
@@ -21,7 +23,7 @@ _FLOPS_PER_VALUE = 8  # Forward. Backward takes about twice as many.
 
 class _Layer:
     def __init__(self, x: Tensor, normalized: Sequence[int], *vectors: Vector) -> None:
-        require_float32(x, *vectors)
+        self._type, self.vector_dtype = common_type(x), vector_dtype(x, *vectors)
         self.shape, self.row = tuple(x.shape), tuple(normalized)
         self._outer = x.dim() - len(self.row)
         if not self.row or 0 in self.row or self.shape[-len(self.row) :] != self.row:
@@ -38,7 +40,9 @@ class _Layer:
         """Takes the strides of the input, the output and, going back, the input's gradient."""
         shape = *self.shape[: self._outer], math.prod(self.row)
         x, output, grad_input = [*map(self._with_one_row_axis, strides), ()][:3]
-        layout = LayerNormLayout(shape, x, output, grad_input)
+        layout = LayerNormLayout(
+            shape, x, output, grad_input, self._type, NUMBER_TYPES[self.vector_dtype]
+        )
         try:
             return layer_norm_plan(EXECUTOR, layout, epsilon, self.name)
         except ValueError:
@@ -53,8 +57,8 @@ class _Layer:
         return *strides[: self._outer], step
 
 
-def _fresh(shape: Shape) -> Fresh:
-    return shape, contiguous_strides(shape), float32
+def _fresh(shape: Shape, dtype: torch.dtype) -> Fresh:
+    return shape, contiguous_strides(shape), dtype
 
 
 def _forward(
@@ -65,7 +69,7 @@ def _forward(
     def stock(x: Tensor, weight: Vector, bias: Vector) -> Any:
         return stock_kernel("native_layer_norm")(x, normalized, weight, bias, epsilon)
 
-    output, statistics = _fresh(layer.shape), _fresh(layer.statistics)
+    output, statistics = _fresh(layer.shape, x.dtype), _fresh(layer.statistics, layer.vector_dtype)
     call = SingleCall(
         Description("layer_norm", layer.name, layer.flops, stock),
         layer.plan([x.stride(), output[1]], epsilon),
@@ -85,8 +89,10 @@ def _backward(
     bias: Vector,
     wanted: list[bool],
 ) -> Planned:
-    require_float32(grad, mean, inverse_deviation)
+    common_type(x, grad)
     layer = _Layer(x, normalized, weight, bias)
+    if {mean.dtype, inverse_deviation.dtype} != {layer.vector_dtype}:
+        raise Declined("tensors of several types")
     rows = math.prod(layer.statistics)
     if grad.shape != x.shape or any(t.numel() != rows for t in (mean, inverse_deviation)):
         raise degenerate()
@@ -99,11 +105,12 @@ def _backward(
         return stock_kernel("native_layer_norm_backward")(grad, x, normalized, *rest, wanted)
 
     names = "grad_input", "grad_weight", "grad_bias"
-    shapes = zip(names, (layer.shape, layer.row, layer.row), wanted, strict=True)
+    row = _fresh(layer.row, layer.vector_dtype)
+    results = zip(names, (_fresh(layer.shape, x.dtype), row, row), wanted, strict=True)
     call = SingleCall(
         Description("layer_norm_backward", layer.name, 2 * layer.flops, stock),
         layer.plan([x.stride(), grad.stride(), contiguous_strides(layer.shape)]),
-        {name: _fresh(shape) if wants else None for name, shape, wants in shapes},
+        {name: fresh if wants else None for name, fresh, wants in results},
         (0, 1, 2, 3, 4, 6, 7, 8),
     )
     return Planned(call, (0, 1, 3, 4, 5, 6))

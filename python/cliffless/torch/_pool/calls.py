@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cliffless._native import PoolPass, PoolPlan, PoolStrides
 from cliffless.torch._core.calls import EXECUTOR, Call, Fresh
-from cliffless.torch._core.dispatch import degenerate, require_float32
+from cliffless.torch._core.dispatch import degenerate
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._pool.layer import Layer
 
@@ -25,7 +25,7 @@ class _PoolCall(Call):
     def __init__(self, layer: Layer, pool_pass: PoolPass, strides: Any) -> None:
         self._layer = layer
         batched = PoolStrides(*map(layer.batched, strides))
-        self._plan = PoolPlan(layer.problem, pool_pass, batched, EXECUTOR)
+        self._plan = PoolPlan(layer.problem, pool_pass, batched, EXECUTOR, layer.number_type)
         self._pass = pool_pass
 
     def layer(self) -> str:
@@ -46,7 +46,7 @@ class Forward(_PoolCall):
         is_max, shape, strides = layer.pooling.is_max, layer.output_shape, layer.output_strides()
         self.results = ("output", "indices") if is_max else ("output",)
         super().__init__(layer, PoolPass.forward, (x.stride(), strides, strides if is_max else ()))
-        fresh: list[Fresh] = [(shape, strides, torch.float32), (shape, strides, torch.int64)]
+        fresh: list[Fresh] = [(shape, strides, x.dtype), (shape, strides, torch.int64)]
         self.set_launch(fresh[: len(self.results)], (self._plan, (0, 1, 2 if is_max else None)))
 
     def run_stock(self, operands: tuple[Tensor]) -> Any:
@@ -65,7 +65,6 @@ class Backward(_PoolCall):
     results = ("grad_input",)
 
     def __init__(self, layer: Layer, grad: Tensor, indices: Tensor | None) -> None:
-        require_float32(grad)
         if any(t is not None and t.shape != layer.output_shape for t in (grad, indices)):
             raise degenerate()
         if indices is not None and indices.dtype is not torch.int64:
@@ -74,7 +73,7 @@ class Backward(_PoolCall):
         self._shape, self._strides = layer.input_shape, layer.grad_input_strides()
         strides = self._strides, grad.stride(), () if indices is None else indices.stride()
         super().__init__(layer, PoolPass.grad_input, strides)
-        self.set_launch([(self._shape, self._strides, torch.float32)], (self._plan, (2, 0, 1)))
+        self.set_launch([(self._shape, self._strides, grad.dtype)], (self._plan, (2, 0, 1)))
 
     def run_stock(self, operands: tuple[Tensor, Tensor | None]) -> Any:
         return self.prepare_stock(operands)()

@@ -9,6 +9,7 @@ from cliffless._conv_problem import Shape, dense_strides
 from cliffless._native import PoolAxis, PoolKind, PoolProblem
 from cliffless._torch_internals import looks_channels_last
 from cliffless.torch._core.dispatch import degenerate
+from cliffless.torch._core.number_types import common_type
 
 
 class Pooling(NamedTuple):
@@ -47,6 +48,7 @@ class Layer:
 
     def __init__(self, pooling: Pooling, x: Tensor) -> None:
         self.pooling = pooling
+        self.number_type = common_type(x)
         self.input_shape: Shape = tuple(x.shape)
         self._is_batched = x.dim() == pooling.rank + 2
         try:

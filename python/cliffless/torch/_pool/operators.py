@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cliffless.torch._core.dispatch import require_float32
+from cliffless.torch._core.number_types import common_type
 from cliffless.torch._core.overrides import Planned, Primitive
 from cliffless.torch._pool.calls import Backward, Forward, stock_names
 from cliffless.torch._pool.layer import Layer, Pooling
@@ -43,13 +43,12 @@ def _average_pooling(
 
 
 def _forward(x: Tensor, pooling: Pooling) -> Planned:
-    require_float32(x)
     return Planned(Forward(Layer(pooling, x), x), (0,))
 
 
 def _backward(pooling: Pooling, grad: Tensor, x: Tensor, *rest: Any) -> Planned:
     """Takes all of the operator's arguments. Any indices come last."""
-    require_float32(x)
+    common_type(x, grad)
     indices, place = (rest[-1], 1 + len(rest)) if pooling.is_max else (None, None)
     return Planned(Backward(Layer(pooling, x), grad, indices), (0, place))
 

@@ -1,5 +1,6 @@
 """Recurrent layers with their gradients. `recur` is the one entry point for integrations."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,9 +9,17 @@ from torch import Tensor
 from cliffless._torch_internals import quick_apply, will_be_used
 from cliffless.torch._core import stats
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.dispatch import Declined, hidden_from_dynamo, needs_graph, require_plain
-from cliffless.torch._rnn import calls, plain
-from cliffless.torch._rnn.problem import Inputs, Outputs, Settings, flatten, unflatten
+from cliffless.torch._core.dispatch import (
+    Declined,
+    degenerate,
+    hidden_from_dynamo,
+    needs_graph,
+    require_plain,
+)
+from cliffless.torch._core.number_types import SHORT, common_type
+from cliffless.torch._rnn import calls, large, plain, time_loop
+from cliffless.torch._rnn.number_types import admit, check_types
+from cliffless.torch._rnn.problem import Inputs, Outputs, Settings, flatten, measure, unflatten
 from cliffless.torch._rnn.saving import safe_to_save
 
 
@@ -21,17 +30,37 @@ def recur(settings: Settings, inputs: Inputs) -> Outputs:
         try:
             return recur_fused(settings, flatten(settings, inputs))
         except Declined as declined:
-            stats.decline(settings.operator, declined.reason)
+            reason = declined.reason
+        return stats.hand_back(settings.operator, reason, plain.run, settings, inputs)
     return plain.run(settings, inputs)
 
 
-def recur_fused(settings: Settings, operands: Operands) -> Outputs:
+def recur_fused(settings: Settings, operands: Any) -> Outputs:
     """As `recur`, on flattened inputs, but raises Declined for what our kernels cannot take."""
-    require_plain(operands)
-    if not needs_graph(*operands):
+    settings = admit(settings, operands)
+    is_recorded = needs_graph(*operands)
+    if operands[0].dtype is torch.float64:
+        require_offered(settings, operands)
+        kept = safe_to_save(settings, operands) if is_recorded else operands
+        return plain.run(settings, unflatten(settings, tuple(kept)), time_loop.run)
+    if not is_recorded:
         return calls.forward(settings, operands, False)[0]
     outputs: Outputs = _apply(settings, *safe_to_save(settings, operands))
     return outputs
+
+
+def require_offered(settings: Settings, operands: Any) -> None:
+    """Declines the tensors that `recur_fused` would, before anything is drawn for them."""
+    settings = admit(settings, operands)
+    if operands[0].dtype is not torch.float64:
+        return check_types(settings, operands)
+    common_type(*operands[: settings.differentiable], has_float64=True)
+    inputs = unflatten(settings, operands)
+    time_loop.require_offered(settings, inputs, "float64")
+    large.require_small_for_float64(inputs)
+    if 0 in (measure(settings, inputs).state_size, inputs.sequence.numel()):
+        raise degenerate()
+    return None
 
 
 class _Recurrence(torch.autograd.Function):
@@ -47,18 +76,10 @@ class _Recurrence(torch.autograd.Function):
     @hidden_from_dynamo
     def backward(ctx: Any, *grads: Tensor | None) -> Operands:
         settings, operands = ctx.settings, ctx.saved_tensors
-        edges = iter(ctx.next_functions)  # An absent operand has none.
-        wanted = [
-            operand is not None and will_be_used(next(edges)[0])
-            for operand in operands[: settings.differentiable]
-        ]
-        gradients: Operands = ()
-        if any(wanted) and any(grad is not None for grad in grads):
-            first, *others = _gradients(settings, operands, grads, tuple(wanted))
-            if first is not None and (operands[0].stride(-1) != 1 or torch.is_grad_enabled()):
-                first = _laid_out_as_by_pytorch(first, settings, unflatten(settings, operands))
-            gradients = first, *others
-        return None, *gradients, *[None] * (len(operands) - 1 - len(gradients))
+        first, *others = gradients_of(ctx, operands, grads)
+        if first is not None and (operands[0].stride(-1) != 1 or torch.is_grad_enabled()):
+            first = _laid_out_as_by_pytorch(first, settings, unflatten(settings, operands))
+        return None, first, *others, *[None] * (len(operands) - 2 - len(others))
 
 
 _apply = quick_apply(_Recurrence)
@@ -75,20 +96,47 @@ def _laid_out_as_by_pytorch(gradient: Tensor, settings: Settings, inputs: Inputs
     return gradient.contiguous().transpose(*order)
 
 
-def _gradients(
-    settings: Settings, operands: Operands, grads: Operands, wanted: tuple[bool, ...]
+def gradients_of(ctx: Any, operands: Operands, grads: Operands) -> Operands:
+    """Of the differentiable operands. What the forward pass saved is the last of `operands`."""
+    settings = ctx.settings
+    edges = iter(ctx.next_functions)  # An absent operand has none.
+    differentiable = operands[: settings.differentiable]
+    wanted = tuple(t is not None and will_be_used(next(edges)[0]) for t in differentiable)
+    if not any(wanted) or all(grad is None for grad in grads):
+        return (None,) * len(wanted)
+    try:
+        require_plain(operands + grads, knows_autocast=True)
+        if not torch.is_grad_enabled():
+            return calls.backward(settings, operands + grads, wanted)
+        inputs = unflatten(settings, operands)
+        large.note_second_derivative(settings, inputs)
+        time_loop.require_offered(settings, inputs, "double backward")
+    except Declined as declined:
+        reason = declined.reason
+    else:
+        return _by_autograd(
+            settings, operands, grads, wanted, partial(time_loop.run, is_rehearsal=True)
+        )
+    operator = f"{settings.operator}_backward"
+    return stats.hand_back(
+        operator, reason, _by_autograd, settings, operands, grads, wanted, plain.time_loop
+    )
+
+
+def _by_autograd(
+    settings: Settings,
+    operands: Operands,
+    grads: Operands,
+    wanted: tuple[bool, ...],
+    loop: plain.TimeLoop,
 ) -> Operands:
     creates_graph = torch.is_grad_enabled()
-    try:
-        if creates_graph:
-            raise Declined("double backward")
-        require_plain(operands + grads)
-        return calls.backward(settings, operands + grads, wanted)
-    except Declined as declined:
-        stats.decline(f"{settings.operator}_backward", declined.reason)
-
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # Views keep apart the operands that are one tensor, or that were computed from each other.
         leaves = tuple(None if t is None else t.view_as(t) for t in operands[: len(wanted)])
-        outputs = plain.run(settings, unflatten(settings, leaves + operands[len(wanted) :]))
+        widened = (
+            t.float() if t is not None and t.dtype in SHORT else t
+            for t in leaves + operands[len(wanted) :]
+        )
+        outputs = plain.run(settings, unflatten(settings, tuple(widened)), loop)
         return calls.differentiate(outputs, grads, leaves, wanted, create_graph=creates_graph)

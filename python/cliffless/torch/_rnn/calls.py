@@ -9,10 +9,20 @@ import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape
-from cliffless._native import RnnCell, RnnDirection, RnnMaskedOutput, RnnPlan, RnnProblem
+from cliffless._native import (
+    NumberType,
+    RnnActivation,
+    RnnCell,
+    RnnDirection,
+    RnnMaskedOutput,
+    RnnPlan,
+    RnnProblem,
+)
 from cliffless.torch._core.calls import EXECUTOR, Call, Operands, cached, empty, execute
-from cliffless.torch._core.dispatch import degenerate, require_float32
+from cliffless.torch._core.dispatch import degenerate
+from cliffless.torch._core.number_types import NUMBER_TYPES, type_label
 from cliffless.torch._rnn import stock
+from cliffless.torch._rnn.number_types import check_types
 from cliffless.torch._rnn.problem import (
     FIRST_WEIGHT,
     Inputs,
@@ -69,7 +79,8 @@ def _plan_backward(
 class _RnnCall(Call):
     def __init__(self, settings: Settings, operands: Operands) -> None:
         mask = settings.differentiable + 2  # The last of batch_sizes, lengths and mask.
-        require_float32(*operands[: settings.differentiable], *operands[mask + 1 :])
+        check_types(settings, operands)
+        self._dtypes = [torch.float32 if t is None else t.dtype for t in operands]
         inputs = unflatten(settings, operands)
         self._settings = settings
         self._sizes = sizes = measure(settings, inputs)
@@ -81,6 +92,8 @@ class _RnnCall(Call):
             direction=RnnDirection[settings.direction],
             masked_output=RnnMaskedOutput[settings.masked_output],
             update_gate_first=settings.update_gate_first,
+            gate_activation=RnnActivation[settings.activations[0]],
+            activation=RnnActivation[settings.activations[1]],
             **sizes._asdict(),
         )
         self._features = _features(inputs)
@@ -96,18 +109,20 @@ class _RnnCall(Call):
             if operand is None:
                 self._layouts.append(_ABSENT)
                 continue
-            shape, strides = operand.shape, operand.stride()
+            shape, strides = tuple(operand.shape), operand.stride()
             if slot not in weights and slot != mask and strides[-1] != 1:
                 if shape[-1] > 1:
                     self._copied.append(slot)
                     strides = _dense(shape)[1]
                 strides = *strides[:-1], 1
+            if settings.is_one_step and (slot < FIRST_WEIGHT or slot > saved):
+                shape, strides = (1, *shape), (0, *strides)
             self._layouts.append((shape, strides))
 
     def layer(self) -> str:
         # Each ragged batch has its own steps and rows, which would make it a layer of its own.
         problem = re.sub(r" \d+(×.*) packed_rows=\d+", r" packed\1", str(self._problem))
-        return ", ".join([problem, *self._features])
+        return ", ".join([problem, *self._features, *type_label(self._dtypes[0])])
 
     def plans(self) -> tuple[str, ...]:
         return (self._plan.describe(),)
@@ -115,17 +130,25 @@ class _RnnCall(Call):
     def flops(self) -> int:
         return int(self._problem.flops())
 
-    def _make_plan(self, fresh: Sequence[_Layout | None], fresh_sequence: int) -> None:
-        """`fresh` are the results, and `fresh_sequence` is the slot of the first."""
+    def _make_plan(self, fresh: Sequence[_Layout | None], dtypes: Sequence[torch.dtype]) -> None:
+        """`fresh` are the results. The first is a sequence, and the next two are states."""
         layouts = self._layouts + [layout or _ABSENT for layout in fresh]
         if self._settings.batch_first:
-            for slot in {*self._sequences, fresh_sequence}:
+            for slot in {*self._sequences, len(self._layouts)}:
                 layouts[slot] = _swap_leading_axes(layouts[slot])
+        types = [NUMBER_TYPES.get(each, NumberType.float32) for each in (*self._dtypes, *dtypes)]
         try:
-            self._plan = RnnPlan(self._problem, layouts, self.direction == "backward", EXECUTOR)
+            self._plan = RnnPlan(
+                self._problem, layouts, self.direction == "backward", EXECUTOR, types
+            )
         except ValueError as error:
             raise RuntimeError(str(error)) from None
-        results = [layout and (*layout, torch.float32) for layout in fresh]
+        if self._settings.is_one_step:
+            fresh = [
+                *(f and (f[0][1:], f[1][1:]) for f in fresh[:FIRST_WEIGHT]),
+                *fresh[FIRST_WEIGHT:],
+            ]
+        results = [layout and (*layout, dtype) for layout, dtype in zip(fresh, dtypes, strict=True)]
         self.set_launch(results, (self._plan, range(len(layouts))))
 
     def run(self, operands: Any) -> Any:
@@ -166,11 +189,15 @@ class _Forward(_RnnCall):
         hidden = settings.pseudo_layers, sizes.batch, sizes.state_size
         cell = settings.pseudo_layers, sizes.batch, sizes.hidden
         fresh = (
-            _dense(shape, swapped=settings.batch_first),  # PyTorch's are laid out step after step.
+            # PyTorch's are laid out step after step.
+            None if settings.is_one_step else _dense(shape, swapped=settings.batch_first),
             _dense(hidden),
             _dense(cell) if settings.cell == "lstm" else None,
         )
-        self._make_plan(fresh, self._saved_slot + 1)
+        of_output, of_cell = [getattr(torch, name) for name in settings.autocast] or self._dtypes[
+            :1
+        ] * 2
+        self._make_plan(fresh, (of_output, of_output, of_cell))
         self.saved_floats = max(self._plan.saved_floats(), 1)  # An empty tensor has no address.
 
     def run_stock(self, operands: Operands) -> Outputs:
@@ -201,7 +228,7 @@ class _Backward(_RnnCall):
                 zip(self._layouts, wanted, strict=False)
             )
         ]
-        self._make_plan(fresh, len(operands))
+        self._make_plan(fresh, self._dtypes[: len(fresh)])
         if self._layouts[self._saved_slot][0] != (max(self._plan.saved_floats(), 1),):
             raise RuntimeError(f"{self.operator}: a saved tensor came back with another shape")
 

@@ -8,10 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.dispatch import degenerate, require_float32, require_plain
+from cliffless.torch._core.dispatch import degenerate, require_plain
 from cliffless.torch._core.overrides import Composite
-from cliffless.torch._rnn.autograd import recur_fused
+from cliffless.torch._rnn.autograd import recur_fused, require_offered
 from cliffless.torch._rnn.dropout import draw_between_layers
+from cliffless.torch._rnn.large import require_no_second_derivative
 from cliffless.torch._rnn.problem import (
     Cell,
     Inputs,
@@ -74,6 +75,7 @@ def _padded(
         cell, layers, bidirectional, batch_first, has_biases, len(flat_weights)
     )
     operands = arrange((None, sequence, hidden, memory, batch_sizes, *flat_weights))
+    require_no_second_derivative(flat_weights[1])
     if dropout and training and layers > 1:
         operands = _with_dropout(settings, operands, dropout)
     outputs = recur_fused(settings, operands)
@@ -82,8 +84,7 @@ def _padded(
 
 def _with_dropout(settings: Settings, operands: Operands, probability: float) -> Operands:
     # A call that is declined must not have drawn anything.
-    require_plain(operands)
-    require_float32(*operands[: settings.differentiable])
+    require_offered(settings, operands)
     if not 0 <= probability <= 1:
         raise degenerate()
     inputs = unflatten(settings, operands)
@@ -93,7 +94,7 @@ def _with_dropout(settings: Settings, operands: Operands, probability: float) ->
 
 
 def _packed(cell: Cell, rows: Tensor, batch_sizes: Tensor, *arguments: Any) -> Any:
-    require_plain((rows, batch_sizes))
+    require_plain((rows, batch_sizes), knows_autocast=True)
     if batch_sizes.dim() == 1 and len(batch_sizes) > 1 and not batch_sizes[-1]:
         raise degenerate()  # Steps without samples.
     arguments += (False, batch_sizes)  # There is no batch_first.

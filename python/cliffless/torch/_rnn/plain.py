@@ -4,17 +4,59 @@ It serves any device and number type, and can be differentiated any number of ti
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import hardsigmoid, linear
 
 from cliffless.torch._rnn.problem import GATES, Dropout, Inputs, Outputs, Settings, Weights, measure
 
-_State = tuple[Tensor, ...]  # The hidden state, and an LSTM's cell state.
+State = tuple[Tensor, ...]  # The hidden state, and an LSTM's cell state.
 
 
-def run(settings: Settings, inputs: Inputs) -> Outputs:
+class PseudoLayer(NamedTuple):
+    """One direction of one layer, apart from its input's product."""
+
+    settings: Settings
+    weights: Weights
+    dropout: Tensor | None  # On the state.
+    is_reverse: bool
+    is_last: bool  # No other layer reads its results.
+
+
+# Takes the input's products, the first state, and which steps count.
+TimeLoop = Callable[[PseudoLayer, Tensor, State, Tensor | None], tuple[Tensor, State]]
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "hard_sigmoid": hardsigmoid,
+    "linear": lambda x: x,
+}
+
+
+def time_loop(
+    layer: PseudoLayer, drives: Tensor, state: State, counted: Tensor | None
+) -> tuple[Tensor, State]:
+    step_once = _Cell(layer).step
+    repeats = layer.settings.masked_output == "repeat"
+    output = torch.zeros_like(state[0])
+    outputs = [output] * len(drives)
+    for step, drive in list(enumerate(drives.unbind()))[:: -1 if layer.is_reverse else 1]:
+        stepped = step_once(drive, state)
+        if counted is None:
+            output, state = stepped[0], stepped
+        else:
+            counts = counted[step]
+            output = torch.where(counts, stepped[0], output if repeats else 0)
+            state = tuple(torch.where(counts, *pair) for pair in zip(stepped, state, strict=True))
+        outputs[step] = output
+    return torch.stack(outputs), state
+
+
+def run(settings: Settings, inputs: Inputs, loop: TimeLoop = time_loop) -> Outputs:
     sizes = measure(settings, inputs)
     x = inputs.sequence
     counted, pad, unpad = _padded_form(settings, inputs, sizes.steps, sizes.batch)
@@ -35,17 +77,27 @@ def run(settings: Settings, inputs: Inputs) -> Outputs:
         for side in range(settings.directions):
             pseudo_layer = layer * settings.directions + side
             dropout = inputs.dropout[pseudo_layer] if inputs.dropout else Dropout()
-            output, final = _PseudoLayer(settings, inputs.weights[pseudo_layer], dropout).run(
-                x,
+            weights = inputs.weights[pseudo_layer]
+            is_reverse = side == 1 or settings.direction == "reverse"
+            product = _Product(
+                weights.input, weights.input_bias, dropout.input, GATES[settings.cell]
+            )
+            output, final = loop(
+                PseudoLayer(
+                    settings, weights, dropout.recurrent, is_reverse, layer + 1 == settings.layers
+                ),
+                product.all_gates(x),
                 tuple(state[pseudo_layer] for state in states),
                 counted,
-                is_reverse=side == 1 or settings.direction == "reverse",
             )
             halves.append(output)
             finals.append(final)
         x = torch.cat(halves, dim=-1)
-    hidden, *cell = (torch.stack(state) for state in zip(*finals, strict=True))
-    return unpad(x), hidden, cell[0] if cell else None
+    hidden, *cell = (
+        state[0] if settings.is_one_step else torch.stack(state)
+        for state in zip(*finals, strict=True)
+    )
+    return None if settings.is_one_step else unpad(x), hidden, cell[0] if cell else None
 
 
 def _padded_form(
@@ -95,39 +147,17 @@ class _Product:
         return linear(x * self._masks[0] if self._masks else x, *self._whole)
 
 
-class _PseudoLayer:
-    """One direction of one layer."""
-
-    def __init__(self, settings: Settings, weights: Weights, dropout: Dropout) -> None:
-        gates = GATES[settings.cell]
+class _Cell:
+    def __init__(self, layer: PseudoLayer) -> None:
+        settings, weights = layer.settings, layer.weights
         self._settings = settings
-        self._input = _Product(weights.input, weights.input_bias, dropout.input, gates)
         self._recurrent = _Product(
-            weights.recurrent, weights.recurrent_bias, dropout.recurrent, gates
+            weights.recurrent, weights.recurrent_bias, layer.dropout, GATES[settings.cell]
         )
         self._projection = weights.projection
+        self._gate, self._squash = (_ACTIVATIONS[name] for name in settings.activations)
 
-    def run(
-        self, x: Tensor, state: _State, counted: Tensor | None, is_reverse: bool
-    ) -> tuple[Tensor, _State]:
-        drives = self._input.all_gates(x).unbind()
-        repeats = self._settings.masked_output == "repeat"
-        output = torch.zeros_like(state[0])
-        outputs = [output] * len(drives)
-        for step in range(len(drives))[:: -1 if is_reverse else 1]:
-            stepped = self._step(drives[step], state)
-            if counted is None:
-                output, state = stepped[0], stepped
-            else:
-                counts = counted[step]
-                output = torch.where(counts, stepped[0], output if repeats else 0)
-                state = tuple(
-                    torch.where(counts, *pair) for pair in zip(stepped, state, strict=True)
-                )
-            outputs[step] = output
-        return torch.stack(outputs), state
-
-    def _step(self, drive: Tensor, state: _State) -> _State:
+    def step(self, drive: Tensor, state: State) -> State:
         cell, hidden = self._settings.cell, state[0]
         if cell in ("gru", "gru_reset_before"):
             return (self._gru_step(drive.chunk(3, dim=-1), hidden),)
@@ -135,18 +165,18 @@ class _PseudoLayer:
         if cell != "lstm":
             return (total.tanh() if cell == "rnn_tanh" else total.relu(),)
         admit, forget, candidate, emit = total.chunk(4, dim=-1)
-        memory = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-        hidden = emit.sigmoid() * memory.tanh()
+        memory = self._gate(forget) * state[1] + self._gate(admit) * self._squash(candidate)
+        hidden = self._gate(emit) * self._squash(memory)
         return hidden if self._projection is None else linear(hidden, self._projection), memory
 
     def _gru_step(self, drives: Sequence[Tensor], hidden: Tensor) -> Tensor:
         recurrent = self._recurrent
         reset, update = (
-            (drives[gate] + recurrent.gate(gate, hidden)).sigmoid()
+            self._gate(drives[gate] + recurrent.gate(gate, hidden))
             for gate in ((1, 0) if self._settings.update_gate_first else (0, 1))
         )
         if self._settings.cell == "gru":
-            candidate = (drives[2] + reset * recurrent.gate(2, hidden)).tanh()
+            candidate = self._squash(drives[2] + reset * recurrent.gate(2, hidden))
         else:
-            candidate = (drives[2] + recurrent.gate(2, reset * hidden)).tanh()
+            candidate = self._squash(drives[2] + recurrent.gate(2, reset * hidden))
         return candidate + update * (hidden - candidate)

@@ -5,7 +5,7 @@ layer 0 reverse, layer 1 forward, and so on.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,9 +14,10 @@ from cliffless._conv_problem import Shape, spell
 from cliffless.torch._core.calls import Operands
 
 Cell = Literal["lstm", "gru", "gru_reset_before", "rnn_tanh", "rnn_relu"]
-Outputs = tuple[Tensor, Tensor, Tensor | None]  # The sequence, and the final hidden and cell state.
+Outputs = tuple[Any, Tensor, Tensor | None]  # The sequence, and the final hidden and cell state.
 
 GATES: dict[Cell, int] = {"lstm": 4, "gru": 3, "gru_reset_before": 3, "rnn_tanh": 1, "rnn_relu": 1}
+USUAL_ACTIVATIONS = "sigmoid", "tanh"
 
 
 class Settings(NamedTuple):
@@ -28,11 +29,14 @@ class Settings(NamedTuple):
     batch_first: bool = False  # Swaps the first two axes of unpacked sequences and of the mask.
     masked_output: Literal["zero", "repeat"] = "zero"
     update_gate_first: bool = False
+    activations: tuple[str, str] = USUAL_ACTIVATIONS  # Of the gates, and of the candidate.
+    autocast: tuple[str, ...] = ()  # Under it, the names of the types of the output and the cell.
+    is_one_step: bool = False  # As in nn.LSTMCell: no axis of steps or of layers, and no sequence.
 
     @property
     def operator(self) -> str:
         """As in stats()."""
-        return "gru" if self.cell == "gru_reset_before" else self.cell
+        return "gru" if self.cell == "gru_reset_before" else self.cell + "_cell" * self.is_one_step
 
     @property
     def directions(self) -> int:
@@ -112,7 +116,9 @@ def unflatten(settings: Settings, operands: Operands) -> Inputs:
     def take(count: int) -> list[Tensor | None]:
         return [next(rest) for _ in range(count)]
 
-    sequence, hidden, cell = take(FIRST_WEIGHT)
+    sequence, hidden, cell = (
+        t[None] if settings.is_one_step and t is not None else t for t in take(FIRST_WEIGHT)
+    )
     assert sequence is not None
     weights = [Weights._make(take(len(Weights._fields))) for _ in range(settings.pseudo_layers)]
     batch_sizes, lengths, mask = take(3)

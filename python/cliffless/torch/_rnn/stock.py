@@ -7,7 +7,7 @@ import torch
 
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._rnn import plain
-from cliffless.torch._rnn.problem import Inputs, Outputs, Settings, measure
+from cliffless.torch._rnn.problem import USUAL_ACTIVATIONS, Inputs, Outputs, Settings, measure
 
 
 def prepare(settings: Settings, inputs: Inputs) -> Callable[[], Outputs]:
@@ -15,6 +15,8 @@ def prepare(settings: Settings, inputs: Inputs) -> Callable[[], Outputs]:
 
     The run goes layer by layer, because PyTorch's operators take no masks for between layers.
     """
+    if settings.is_one_step:
+        return functools.partial(_step, settings, inputs)
     if not _has_operator(settings, inputs):
         return functools.partial(plain.run, settings, inputs)
     sizes, is_lstm = measure(settings, inputs), settings.cell == "lstm"
@@ -57,6 +59,15 @@ def prepare(settings: Settings, inputs: Inputs) -> Callable[[], Outputs]:
     return run
 
 
+def _step(settings: Settings, inputs: Inputs) -> Outputs:
+    x, *state = (t[0] for t in (inputs.sequence, inputs.hidden, inputs.cell) if t is not None)
+    kernel, weights = stock_kernel(f"{settings.cell}_cell"), inputs.weights[0][:4]
+    if settings.cell == "lstm":
+        hidden, cell = kernel(x, state, *weights)
+        return None, hidden, cell
+    return None, kernel(x, *state, *weights), None
+
+
 def _has_operator(settings: Settings, inputs: Inputs) -> bool:
     biases = [
         bias
@@ -72,6 +83,7 @@ def _has_operator(settings: Settings, inputs: Inputs) -> bool:
         settings.cell != "gru_reset_before"
         and settings.direction != "reverse"
         and not settings.update_gate_first
+        and settings.activations == USUAL_ACTIVATIONS
         and len({bias is None for bias in biases}) == 1
         and all(mask is None for mask in masks)
     )

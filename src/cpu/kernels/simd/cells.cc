@@ -53,10 +53,27 @@ void backward(const CellGradStep& args) {
   }
 }
 
+HWY_INLINE Vec activate(RnnActivation function, Vec x) {
+  if (function == RnnActivation::kSigmoid) return sigmoid(x);
+  if (function == RnnActivation::kTanh) return tanh(x);
+  if (function == RnnActivation::kLinear) return x;
+  if (function == RnnActivation::kRelu) return at_least(x, zero());
+  return at_most(at_least(mul_add(x, splat(1.0f / 6), splat(0.5f)), zero()), splat(1));
+}
+
+// From the function's value.
+HWY_INLINE Vec slope(RnnActivation function, Vec y) {
+  if (function == RnnActivation::kSigmoid) return sigmoid_slope(y);
+  if (function == RnnActivation::kTanh) return tanh_slope(y);
+  if (function == RnnActivation::kLinear) return splat(1);
+  if (function == RnnActivation::kRelu) return zero_where_zero(y, splat(1));
+  return zero_where_zero(sigmoid_slope(y), splat(1.0f / 6));
+}
+
 HWY_INLINE void lstm_gates(const CellLayout& at, const Units& x) {
-  const Vec input = sigmoid(load(x.sums));
-  const Vec forget = sigmoid(load(x.sums + at.slot));
-  const Vec candidate = tanh(load(x.sums + 2 * at.slot));
+  const Vec input = activate(at.gate, load(x.sums));
+  const Vec forget = activate(at.gate, load(x.sums + at.slot));
+  const Vec candidate = activate(at.squash, load(x.sums + 2 * at.slot));
   store(input, x.gates);
   store(forget, x.gates + at.slot);
   store(candidate, x.gates + 2 * at.slot);
@@ -65,38 +82,38 @@ HWY_INLINE void lstm_gates(const CellLayout& at, const Units& x) {
 }
 
 HWY_INLINE void lstm_output(const CellLayout& at, const Units& x) {
-  const Vec output = sigmoid(load(x.sums + 3 * at.slot));
-  const Vec squashed = tanh(load(x.state + at.cell_at));
+  const Vec output = activate(at.gate, load(x.sums + 3 * at.slot));
+  const Vec squashed = activate(at.squash, load(x.state + at.cell_at));
   store(output, x.gates + 3 * at.slot);
   store(mul(output, squashed), x.state + at.product_at);
 }
 
 HWY_INLINE void lstm_grad(const CellLayout& at, const GradUnits& x) {
-  const Vec squashed = tanh(load(x.state + at.cell_at));
+  const Vec squashed = activate(at.squash, load(x.state + at.cell_at));
   const Vec grad_product = load(x.carry + at.product_at);
   const Vec output = load(x.gates + 3 * at.slot);
   const Vec grad_cell =
-      mul_add(mul(grad_product, output), tanh_slope(squashed), load(x.carry + at.cell_at));
+      mul_add(mul(grad_product, output), slope(at.squash, squashed), load(x.carry + at.cell_at));
   const Vec input = load(x.gates);
   const Vec forget = load(x.gates + at.slot);
   const Vec candidate = load(x.gates + 2 * at.slot);
-  store(mul(grad_cell, mul(candidate, sigmoid_slope(input))), x.grad);
-  store(mul(grad_cell, mul(load(x.previous + at.cell_at), sigmoid_slope(forget))),
+  store(mul(grad_cell, mul(candidate, slope(at.gate, input))), x.grad);
+  store(mul(grad_cell, mul(load(x.previous + at.cell_at), slope(at.gate, forget))),
         x.grad + at.slot);
-  store(mul(grad_cell, mul(input, tanh_slope(candidate))), x.grad + 2 * at.slot);
-  store(mul(grad_product, mul(squashed, sigmoid_slope(output))), x.grad + 3 * at.slot);
+  store(mul(grad_cell, mul(input, slope(at.squash, candidate))), x.grad + 2 * at.slot);
+  store(mul(grad_product, mul(squashed, slope(at.gate, output))), x.grad + 3 * at.slot);
   store(mul(grad_cell, forget), x.carry + at.cell_at);
 }
 
 HWY_INLINE void gru_gates(const CellLayout& at, const Units& x) {
-  const Vec first = sigmoid(load(x.sums));
-  const Vec second = sigmoid(load(x.sums + at.slot));
+  const Vec first = activate(at.gate, load(x.sums));
+  const Vec second = activate(at.gate, load(x.sums + at.slot));
   store(first, x.gates);
   store(second, x.gates + at.slot);
 }
 
 HWY_INLINE void blend_with(Vec sum, const CellLayout& at, const Units& x) {
-  const Vec candidate = tanh(sum);
+  const Vec candidate = activate(at.squash, sum);
   const Vec update = load(x.gates + at.update_at);
   store(candidate, x.gates + 2 * at.slot);
   store(mul_add(update, load(x.previous), mul(sub(splat(1), update), candidate)), x.state);
@@ -121,8 +138,9 @@ HWY_INLINE void blend_grad(const CellLayout& at, const GradUnits& x) {
   const Vec update = load(x.gates + at.update_at);
   const Vec candidate = load(x.gates + 2 * at.slot);
   const Vec grad_candidate = mul(grad, sub(splat(1), update));
-  store(mul(grad_candidate, mul(update, sub(load(x.previous), candidate))), x.grad + at.update_at);
-  store(mul(grad_candidate, tanh_slope(candidate)), x.grad + 2 * at.slot);
+  store(mul(grad, mul(slope(at.gate, update), sub(load(x.previous), candidate))),
+        x.grad + at.update_at);
+  store(mul(grad_candidate, slope(at.squash, candidate)), x.grad + 2 * at.slot);
   store(mul(grad, update), x.carry);
 }
 
@@ -130,7 +148,7 @@ HWY_INLINE void gru_grad(const CellLayout& at, const GradUnits& x) {
   blend_grad(at, x);
   const Vec grad_sum = load(x.grad + 2 * at.slot);
   const Vec reset = load(x.gates + at.reset_at);
-  store(mul(grad_sum, mul(load(x.gates + 3 * at.slot), sigmoid_slope(reset))),
+  store(mul(grad_sum, mul(load(x.gates + 3 * at.slot), slope(at.gate, reset))),
         x.grad + at.reset_at);
   store(mul(grad_sum, reset), x.grad + 3 * at.slot);
 }
@@ -139,7 +157,7 @@ HWY_INLINE void gru_grad(const CellLayout& at, const GradUnits& x) {
 HWY_INLINE void reset_grad(const CellLayout& at, const GradUnits& x) {
   const Vec grad = load(x.grad + 3 * at.slot);
   const Vec reset = load(x.gates + at.reset_at);
-  store(mul(grad, mul(load(x.previous), sigmoid_slope(reset))), x.grad + at.reset_at);
+  store(mul(grad, mul(load(x.previous), slope(at.gate, reset))), x.grad + at.reset_at);
   store(mul_add(grad, reset, load(x.carry)), x.carry);
 }
 

@@ -14,6 +14,8 @@ extern bool (*const kSumRows)(const SumRows&);
 extern float (*const kSum)(const float*, Index);
 extern void (*const kMoveRows)(const MoveRows&);
 extern void (*const kMap)(const MapRows&);
+extern void (*const kConvert)(const Conversion&);
+extern const GenericKernels kGeneric;
 extern const std::array<WinogradKernels, 4> kWinograd;
 extern const RecurrentKernels kRecurrent;
 extern const BandKernels kBand;
