@@ -82,6 +82,7 @@ def best_seconds(work: Callable[[], object], budget: float) -> float:
 class Entry(NamedTuple):
     work: Callable[[], object]
     ours: bool
+    may_decline: bool = False
 
 
 def race(
@@ -93,7 +94,8 @@ def race(
     for _ in range(rounds):
         for index, entry in turns:
             time.sleep(pause_seconds)
-            with on_cliffless() if entry.ours else contextlib.nullcontext():
+            switch = cliffless.torch.enabled if entry.may_decline else on_cliffless
+            with switch() if entry.ours else contextlib.nullcontext():
                 best[index] = min(best[index], best_seconds(entry.work, turn_seconds))
         turns.reverse()
     return best
