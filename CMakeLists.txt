@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 add_compile_options($<$<CONFIG:>:-O2> -fno-fast-math)
 
 find_package(Threads REQUIRED)
+include(cmake/precompile.cmake)
 include(cmake/kernels.cmake)
 
 file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.cc)
@@ -35,6 +36,7 @@ file(CONFIGURE OUTPUT generated/all_rates.inc CONTENT "${rates}")
 target_include_directories(cliffless PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_compile_features(cliffless PUBLIC cxx_std_20)
 target_link_libraries(cliffless PUBLIC Threads::Threads)
+cliffless_precompile(cliffless)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   cliffless_add_kernels(cliffless baseline HWY_SSSE3)

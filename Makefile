@@ -6,17 +6,21 @@ JOBS ?= $(shell nproc)
 
 BIN := .venv/bin
 LLVM := 19
+# From 22 on it passes over system headers, which halves its time.
+TIDY := clang-tidy-22
 # `test` also runs the Keras tests on this release, beside the older one in .venv.
 NEWEST_KERAS := 3.16.0
 BUILD_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libgtest-dev python3-dev python3-venv \
   rapidjson-dev zlib1g-dev
 TEST_PACKAGES := chromium
-LINT_PACKAGES := clang-format-$(LLVM) clang-tidy-$(LLVM)
+LINT_PACKAGES := clang-format-$(LLVM) $(TIDY)
 IN_PLACE := --config-settings wheel.cmake=false --config-settings editable.mode=inplace
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cc' -o -name '*.h')
 
 .PHONY: bench build demo test test-all test-install stress lint format clean extension configure system-packages lint-tools
 .NOTPARALLEL:
+
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 
 build: extension
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -25,8 +29,9 @@ demo: extension
 	$(BIN)/python examples/demo.py
 	$(BIN)/python examples/serve_speech.py
 
-test: build build/keras-$(NEWEST_KERAS)/keras
+test: extension build/keras-$(NEWEST_KERAS)/keras
 	@scripts/install-system-packages $(TEST_PACKAGES)
+	cmake --build $(BUILD) --parallel $(JOBS) --target cliffless_tests
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(BIN)/pytest
 	PYTHONPATH=build/keras-$(NEWEST_KERAS) $(BIN)/pytest tests/python/test_keras_*.py
@@ -51,7 +56,7 @@ lint: configure lint-tools
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python scripts/tidy.py clang-tidy-$(LLVM) $(BUILD) $(JOBS)
+	$(BIN)/python scripts/tidy.py $(TIDY) $(BUILD) $(JOBS)
 
 format: .venv/installed lint-tools
 	clang-format-$(LLVM) -i $(CXX_FILES)

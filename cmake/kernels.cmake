@@ -44,5 +44,9 @@ function(cliffless_add_kernels owner name highway_target)
   target_compile_options(${objects} PRIVATE -ffp-contract=off -Wno-psabi
     $<$<CONFIG:Release>:-O2>
     $<$<CXX_COMPILER_ID:GNU>:-fno-tree-vectorize -fno-tree-loop-distribute-patterns>)
+  cliffless_precompile(${objects} <hwy/highway.h>)
+  # Highway silences these false alarms about intrinsics, but a precompiled header forgets that.
+  target_compile_options(${objects} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
   target_sources(${owner} PRIVATE $<TARGET_OBJECTS:${objects}>)
 endfunction()

@@ -10,7 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = ("src", "python", "tests", "bench", "examples")
-GCC_ONLY_FLAG = re.compile(r" -f(no-)?tree-\S+")  # Clang refuses some of these.
+# Clang refuses these. Without the precompiled header it also finds any include that is missing.
+GCC_ONLY_FLAG = re.compile(r" -f(no-)?tree-\S+| -include \S+cmake_pch\S+")
 
 
 def our_commands(build: Path) -> dict[str, dict[str, str]]:

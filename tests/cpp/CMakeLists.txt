@@ -6,10 +6,19 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-file(GLOB test_sources CONFIGURE_DEPENDS *.cc support/*.cc)
+# The time goes into the library and into support/, so the tests themselves compile for speed of
+# building, and the reference is optimised even in a debug build.
+file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(test_support OBJECT ${support_sources})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC cliffless::cliffless GTest::gtest)
+target_compile_options(test_support PRIVATE -O2)
 add_executable(cliffless_tests ${test_sources})
-target_include_directories(cliffless_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(cliffless_tests PRIVATE cliffless::cliffless GTest::gtest)
+target_link_libraries(cliffless_tests PRIVATE test_support)
+target_compile_options(cliffless_tests PRIVATE -O0)
+cliffless_precompile(test_support <gtest/gtest.h>)
+cliffless_precompile(cliffless_tests <gtest/gtest.h>)
 set_source_files_properties(support/settings.cc PROPERTIES
   COMPILE_DEFINITIONS CLIFFLESS_SOURCE_ROOT="${PROJECT_SOURCE_DIR}")
 
@@ -19,12 +28,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(cliffless_kernels_wide PRIVATE -O2)
 endif()
 
-# The time goes into the library and into support/, so the tests themselves compile for speed of
-# building, and the reference is optimised even in a debug build.
-file(GLOB test_bodies CONFIGURE_DEPENDS *.cc)
-set_source_files_properties(${test_bodies} PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(support/reference.cc support/rnn_reference.cc
-  PROPERTIES COMPILE_OPTIONS -O3)
+  PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 # A death test runs argv[0] again, so under qemu that must be a script which starts qemu.
 set(test_program cliffless_tests)
