@@ -15,9 +15,12 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libgtest-dev python3-d
 TEST_PACKAGES := chromium
 LINT_PACKAGES := clang-format-$(LLVM) $(TIDY)
 IN_PLACE := --config-settings wheel.cmake=false --config-settings editable.mode=inplace
-CXX_FILES := $(shell find include src python tests bench examples -name '*.cc' -o -name '*.h')
+SANITIZED = ASAN_OPTIONS=detect_leaks=0 \
+  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"
+CXX_FILES := $(shell find include src python tests bench examples -name '*.cc' -o -name '*.h' \
+  -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: bench build demo test test-all test-install stress lint format clean extension configure system-packages lint-tools
+.PHONY: bench build demo gpu-kit test test-all test-install stress lint format clean extension configure system-packages lint-tools
 .NOTPARALLEL:
 
 export CCACHE_SLOPPINESS := pch_defines,time_macros
@@ -31,9 +34,10 @@ demo: extension
 
 test: extension build/keras-$(NEWEST_KERAS)/keras
 	@scripts/install-system-packages $(TEST_PACKAGES)
-	cmake --build $(BUILD) --parallel $(JOBS) --target cliffless_tests
+	cmake --build $(BUILD) --parallel $(JOBS) --target cliffless_tests mock_cuda
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(BIN)/pytest
+	$(SANITIZED) $(BIN)/pytest tests/cuda
 	PYTHONPATH=build/keras-$(NEWEST_KERAS) $(BIN)/pytest tests/python/test_keras_*.py
 
 # Every heavy row of the shape files, where `test` takes a seeded share.
@@ -48,11 +52,18 @@ test-install: system-packages
 stress:
 	scripts/stress
 
+# What scripts/check-gpu needs on a machine without a network. PYTHON must have that machine's version.
+gpu-kit: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target bench_scaling
+	rm -rf build/gpu-kit
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/gpu-kit .
+	cp $(BUILD)/bench/scaling build/gpu-kit/
+
 bench: extension
 	bench/run
 
 lint: configure lint-tools
-	clang-format-$(LLVM) --dry-run --Werror $(CXX_FILES)
+	@clang-format-$(LLVM) --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

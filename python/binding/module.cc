@@ -10,6 +10,7 @@
 #include "cliffless/executor.h"
 #include "cliffless/machine.h"
 #include "conv.h"
+#include "cuda.h"
 #include "gil.h"
 #include "graph.h"
 #include "norm.h"
@@ -64,6 +65,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   cliffless::binding::bind_pool(module);
   cliffless::binding::bind_rnn(module);
   cliffless::binding::bind_graph(module);
+  cliffless::binding::bind_cuda(module);
   cliffless::binding::bind_torch(module);
   cliffless::binding::bind_trace(module);
 }

@@ -29,19 +29,19 @@ def allocator() -> Callable[..., torch.Tensor]:
     return torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined, no-any-return]
 
 
-def are_in_cpu_memory(tensors: Sequence[torch.Tensor | None]) -> bool:
+def are_in_memory(tensors: Sequence[torch.Tensor | None], key: str = "CPU") -> bool:
     """As opposed to fake, functional, batched, negated, sparse or on another device."""
     keys, keys_of = 0, torch._C._dispatch_keys
     for tensor in tensors:
         if tensor is not None:
             keys |= keys_of(tensor).raw_repr()
-    return not keys & ~_plain_keys()
+    return not keys & ~_plain_keys(key)
 
 
 @functools.cache
-def _plain_keys() -> int:
-    keys = _key_set("CPU") | _key_set("ADInplaceOrView") | _key_set("AutogradCPU")
-    return int((keys | _key_set("AutocastCPU")).raw_repr())
+def _plain_keys(key: str) -> int:
+    keys = _key_set(key) | _key_set("ADInplaceOrView") | _key_set(f"Autograd{key}")
+    return int((keys | _key_set(f"Autocast{key}")).raw_repr())
 
 
 def _key_set(key: str) -> Any:
@@ -50,6 +50,11 @@ def _key_set(key: str) -> Any:
 
 def any_requires_grad(*tensors: torch.Tensor | None) -> bool:
     return torch._C._any_requires_grad(*tensors)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it fills its memory once, with its axes in any order."""
+    return bool(torch.ops.aten.is_non_overlapping_and_dense(tensor))
 
 
 def looks_channels_last(tensor: torch.Tensor) -> bool:
@@ -99,6 +104,15 @@ def _is_in_transform() -> bool:
 
 def current_function_mode() -> object:
     return torch.overrides._get_current_function_mode()
+
+
+def without_autocast() -> Any:
+    """A context that costs a twentieth of torch.autocast's time."""
+    return torch._C._DisableAutocast()
+
+
+def raw_cuda_stream(index: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(index)
 
 
 def is_in_backward() -> bool:

@@ -44,10 +44,16 @@ def random_layers(number):
         yield layer
 
 
+def patch_embeddings():
+    for channels in 1, 3, 9:
+        for size, kernel in ((7,), (2,)), ((8,), (4,)), ((7, 9), (2, 3)), ((4, 5, 6), (2, 1, 3)):
+            yield ConvLayer("", 2, channels, 4, size, kernel, kernel)
+
+
 def test_every_form_computes_the_layer():
     torch.set_num_threads(1)
     seen = Counter()
-    for layer in random_layers(200):
+    for layer in (*random_layers(200), *patch_embeddings()):
         shapes = layer.input_shape, layer.weight_shape, (layer.out_channels,)
         x, weight, bias = (torch.randint(-3, 4, shape).float() for shape in shapes)
         options = {
@@ -65,7 +71,7 @@ def test_every_form_computes_the_layer():
                 expected = torch.as_tensor(convolve(x, weight, added, **options))
                 actual = form.compile()(x, weight, added)
                 torch.testing.assert_close(actual, expected, msg=f"{layer}\n{form.code}")
-    assert len(seen) == 6
+    assert len(seen) == 8
     assert min(seen.values()) >= 10
 
 
@@ -77,7 +83,7 @@ def test_every_form_computes_the_layer():
         (replace(DENSE, groups=60, channels_last=True), []),
         (
             ConvLayer("", 1, 3, 64, (224, 224), (7,), (2,), pad_begin=(3,), pad_end=(3,)),
-            ["channels-last", "padded channels", "space-to-depth"],
+            ["channels-last", "space-to-depth", "folded taps", "padded channels"],
         ),
         (ConvLayer("", 1, 8, 8, (50,), (4,), pad_begin=(1,), pad_end=(2,)), ["explicit padding"]),
     ],
@@ -97,7 +103,7 @@ def test_which_rewrites_apply(layer, names):
 def test_the_check_rejects_other_numbers(body):
     layer = ConvLayer("", 2, 3, 4, (9,), (3,))
     candidates = [forms.Form("wrong", [body]), *forms.rewrites(layer)]
-    wrong, right = measure.check(layer, candidates, torch.device("cpu"))
+    wrong, right, _ = measure.check(layer, candidates, torch.device("cpu"))
     assert not wrong.is_equivalent
     assert right.is_equivalent
 

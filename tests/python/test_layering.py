@@ -23,8 +23,9 @@ INCLUDES = {
     **{f"src/cpu/{name}": {"cliffless", "base", "problem", *CPU_BASICS} for name in OPERATIONS},
     "src/graph": {"cliffless", "base", "problem", *CPU_BASICS, *(f"cpu/{n}" for n in OPERATIONS)},
     "src/onnxruntime": {"cliffless", "graph"},
+    "src/cuda": {"cliffless", "base"},
     "src/trace": {"rapidjson"},
-    "python/binding": {"cliffless", "base", "trace", "nanobind", "torch"}
+    "python/binding": {"cliffless", "base", "cuda", "trace", "nanobind", "torch"}
     | {f"cpu/{name}" for name in OPERATIONS},
 }
 TUNED_SIZES = "cpu/cost/blocking.h"  # Constants alone, which the kernels may read too.

@@ -63,10 +63,10 @@ def test_allocator():
     assert (made.shape, made.stride(), made.dtype) == ((2, 3), (1, 2), torch.int64)
 
 
-def test_are_in_cpu_memory():
-    assert internals.are_in_cpu_memory([X, None, nn.Parameter(X)])
+def test_are_in_memory():
+    assert internals.are_in_memory([X, None, nn.Parameter(X)])
     for odd in X.to("meta"), X.to_sparse(), X._neg_view(), X.to_mkldnn():
-        assert not internals.are_in_cpu_memory([X, odd])
+        assert not internals.are_in_memory([X, odd])
 
 
 def test_any_requires_grad():

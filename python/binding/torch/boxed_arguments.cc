@@ -141,6 +141,18 @@ double BoxedArguments::real(std::size_t index) const {
   return std::bit_cast<double>(values_.at(index).value());
 }
 
+std::int64_t BoxedArguments::integer(std::size_t index) const {
+  return std::bit_cast<std::int64_t>(cleaned(types_[index].item, values_.at(index).value()));
+}
+
+std::vector<std::int64_t> BoxedArguments::integers(std::size_t index) const {
+  std::vector<std::int64_t> items;
+  if (values_.at(index)) {
+    for_each_item(index, [&](Value item) { items.push_back(std::bit_cast<std::int64_t>(item)); });
+  }
+  return items;
+}
+
 nb::tuple BoxedArguments::to_python(nb::handle wrap) {
   nb::list arguments;
   for (std::size_t index = 0; index < types_.size(); ++index) {

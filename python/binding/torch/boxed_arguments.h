@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "torch/plan_cache.h"
 #include "torch/stable_api.h"
@@ -41,7 +42,9 @@ class BoxedArguments {
 
   void* tensor(std::size_t index) const;  // Null if absent.
   double real(std::size_t index) const;
-  void* release_tensor(std::size_t index);  // The caller must then free it.
+  std::int64_t integer(std::size_t index) const;
+  std::vector<std::int64_t> integers(std::size_t index) const;  // Empty if absent.
+  void* release_tensor(std::size_t index);                      // The caller must then free it.
 
   // Gives the tensors away to `wrap`, which is as in BoxedRoute.
   nanobind::tuple to_python(nanobind::handle wrap);

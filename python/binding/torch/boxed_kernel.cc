@@ -57,10 +57,14 @@ BoxedKernel* BoxedKernel::make(std::shared_ptr<const BoxedRoute> route, std::str
   return kernel.release();
 }
 
-void BoxedKernel::install() {
+void BoxedKernel::pass_through(const std::string& device) {
+  stock_ = stock_convolution(route_->api(), device, name_);
+}
+
+void BoxedKernel::install(const std::string& key) {
   if (library_ != nullptr) return;
   const StableApi& api = route_->api();
-  StableApi::check(api.new_library("aten", "CPU", "cliffless", 0, &library_));
+  StableApi::check(api.new_library("aten", key.c_str(), "cliffless", 0, &library_));
   StableApi::check(api.add_kernel(library_, name_.c_str(), function_, StableApi::kVersion));
 }
 
@@ -85,6 +89,7 @@ void BoxedKernel::call(Value* stack, std::size_t results) const {
     if (entry && entry->shortcut && !is_observed && take(*entry->shortcut, arguments, stack))
       return;
   }
+  if (stock_ && (!is_on || (entry && entry->value.is_none())) && stock_(arguments, stack)) return;
 
   const bool is_python_thread = PyGILState_GetThisThreadState() != nullptr;
   const WithGil locked;

@@ -12,10 +12,11 @@
 #include "torch/boxed_arguments.h"
 #include "torch/boxed_route.h"
 #include "torch/plan_cache.h"
+#include "torch/stock_convolution.h"
 
 namespace cliffless::binding {
 
-// The CPU kernel of one ATen operator, as a C function in PyTorch's dispatcher.
+// The kernel of one ATen operator, as a C function in PyTorch's dispatcher.
 //
 // A call whose cache entry has a shortcut runs here, without Python or the GIL. Any other goes to
 // `answer(value, arguments)`, where `value` is the entry's, or None while the kernel is off.
@@ -27,7 +28,11 @@ class BoxedKernel {
                            const std::vector<std::string>& types, std::shared_ptr<PlanCache> cache,
                            nanobind::callable answer);
 
-  void install();
+  // For a convolution's operator. From now on a call whose value is None goes straight to PyTorch's
+  // own kernel for that device.
+  void pass_through(const std::string& device);
+
+  void install(const std::string& key);
   void remove();  // Must not meet a running call.
   void turn(bool is_on) { is_on_ = is_on; }
 
@@ -49,6 +54,7 @@ class BoxedKernel {
   std::vector<ArgumentType> types_;
   std::shared_ptr<PlanCache> cache_;
   nanobind::callable answer_;
+  StockKernel stock_;
   StableApi::Kernel function_ = nullptr;
   void* library_ = nullptr;  // While installed.
   std::atomic<bool> is_on_ = false;

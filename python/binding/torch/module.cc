@@ -60,6 +60,7 @@ void bind_boxed_kernels(nb::module_& module) {
            nb::rv_policy::reference);
 
   nb::class_<BoxedKernel>(module, "BoxedKernel")
+      .def("pass_through", &BoxedKernel::pass_through)
       .def("install", &BoxedKernel::install)
       .def("remove", &BoxedKernel::remove)
       .def("turn", &BoxedKernel::turn, "is_on"_a)

@@ -16,6 +16,9 @@ from cliffless.keras._patch import Patch, decline, overrides
 from cliffless.keras._tensors import to_tensor
 from cliffless.torch._core.dispatch import Declined, degenerate, require_plain
 from cliffless.torch._core.number_types import common_type, name_of
+from cliffless.torch._core.registry import is_on
+from cliffless.torch._gpu import device
+from cliffless.torch._gpu import recurrent as on_gpu
 from cliffless.torch._rnn.autograd import recur
 from cliffless.torch._rnn.problem import USUAL_ACTIVATIONS, Cell, Dropout, Inputs, Settings, Weights
 
@@ -45,7 +48,12 @@ def make_direction(layer: Any, sequences: Any, states: Sequence[Any], mask: Any)
     if not all(isinstance(tensor, Tensor) for tensor in (sequences, *states)):
         raise Declined("nested inputs or states")
     weights = _weights_of(cell, kind)
-    require_plain(tensors := (sequences, *states, *weights))
+    tensors = sequences, *states, *weights
+    # On a GPU, Keras gives all other layers to cuDNN.
+    is_loop = mask is not None or cell.recurrent_dropout or functions != USUAL_ACTIVATIONS
+    is_for_gpu = is_loop and device.index_of(sequences) is not None and is_on(on_gpu.FAMILY)
+    if not is_for_gpu:
+        require_plain(tensors)
     common_type(sequences, *tensors, has_float64=True)
     if {layer.compute_dtype, cell.compute_dtype} != {name_of(sequences.dtype)}:
         raise Declined("tensors of several types")
@@ -66,6 +74,8 @@ def make_direction(layer: Any, sequences: Any, states: Sequence[Any], mask: Any)
         update_gate_first=isinstance(cell, GRUCell),
         activations=functions,
     )
+    if is_for_gpu and not on_gpu.adopted(settings, Inputs(sequences, [weights])):
+        raise Declined(f"device is {sequences.device.type}")
     return Direction(settings, weights, states, mask is None and (layer.unroll or _is_fused(layer)))
 
 

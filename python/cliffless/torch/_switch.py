@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from cliffless.torch._conv import same as conv_same
 from cliffless.torch._conv import second_derivative
 from cliffless.torch._core import registry
 from cliffless.torch._core.overrides import Override
+from cliffless.torch._gpu import convolution as gpu_convolution
+from cliffless.torch._gpu import device as gpu_device
+from cliffless.torch._gpu import recurrent as gpu_recurrent
 from cliffless.torch._norm import layer as layer_norm
 from cliffless.torch._norm import operators as norm_operators
 from cliffless.torch._pool import operators as pool_operators
@@ -35,6 +39,7 @@ _FAMILIES: dict[str, Sequence[Override]] = {
 class _Choice(NamedTuple):
     families: frozenset[str] = frozenset()
     algorithm: _native.ConvAlgorithm = _native.ConvAlgorithm.auto
+    gpu: bool = False
 
 
 _lock = threading.RLock()  # A signal handler may switch in the midst of a switch.
@@ -42,14 +47,18 @@ _lock = threading.RLock()  # A signal handler may switch in the midst of a switc
 # several threads may end in any order, so each takes its own away.
 _choices: dict[object, _Choice] = {None: _Choice()}
 _active: frozenset[str] = frozenset()
+gpu_by_default = (
+    False  # Under `cliffless run --gpu`, which also holds for the script's own enable().
+)
 
 
-def enable(exclude: Iterable[str] = (), *, algorithm: str = "auto") -> None:
+def enable(exclude: Iterable[str] = (), *, algorithm: str = "auto", gpu: bool = False) -> None:
     """Runs every model in the process on cliffless, but for the families named in `exclude`.
 
-    With `algorithm="direct"`, no convolution uses Winograd's method.
+    With `algorithm="direct"`, no convolution uses Winograd's method. With `gpu=True`, slow calls
+    on an NVIDIA GPU are replaced too, where a check on that GPU proves ours right and faster.
     """
-    _replace(_choose(exclude, algorithm))
+    _replace(_choose(exclude, algorithm, gpu))
 
 
 def disable() -> None:
@@ -58,9 +67,11 @@ def disable() -> None:
 
 
 @contextlib.contextmanager
-def enabled(exclude: Iterable[str] = (), *, algorithm: str = "auto") -> Iterator[None]:
+def enabled(
+    exclude: Iterable[str] = (), *, algorithm: str = "auto", gpu: bool = False
+) -> Iterator[None]:
     """Acts as `enable`, for every thread, until the block ends."""
-    block, choice = object(), _choose(exclude, algorithm)
+    block, choice = object(), _choose(exclude, algorithm, gpu)
     try:
         with _lock:
             _choices[block] = choice
@@ -76,7 +87,7 @@ def all_overrides() -> list[Override]:
     return [override for family in _FAMILIES.values() for override in family]
 
 
-def _choose(exclude: Iterable[str], algorithm: str) -> _Choice:
+def _choose(exclude: Iterable[str], algorithm: str, gpu: bool) -> _Choice:
     excluded = {exclude} if isinstance(exclude, str) else set(exclude)
     if unknown := excluded - _FAMILIES.keys():
         raise ValueError(
@@ -88,7 +99,11 @@ def _choose(exclude: Iterable[str], algorithm: str) -> _Choice:
         choices = " or ".join(map(repr, algorithms))
         raise ValueError(f"algorithm is {algorithm!r}, but must be {choices}")
     _native.instruction_set()  # Reports a bad CLIFFLESS_* variable here, not inside a model.
-    return _Choice(frozenset(_FAMILIES.keys() - excluded), _native.ConvAlgorithm[algorithm])
+    if gpu and not gpu_device.is_in_build():
+        message = "cliffless has no GPU to work on: this PyTorch was built without CUDA"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    gpu = (gpu or gpu_by_default) and gpu_device.is_in_build()
+    return _Choice(frozenset(_FAMILIES.keys() - excluded), _native.ConvAlgorithm[algorithm], gpu)
 
 
 def _replace(choice: _Choice) -> None:
@@ -99,6 +114,11 @@ def _replace(choice: _Choice) -> None:
 
 def _enforce() -> None:
     global _active
-    _active, algorithm = next(reversed(_choices.values()))
+    _active, algorithm, gpu = next(reversed(_choices.values()))
     conv_calls.use_algorithm(algorithm)
-    registry.turn_on_only({family: _FAMILIES[family] for family in _active})
+    families = {family: _FAMILIES[family] for family in _active}
+    if gpu and "convolution" in _active:
+        families["gpu convolution"] = gpu_convolution.overrides()
+    if gpu and "recurrent" in _active:
+        families[gpu_recurrent.FAMILY] = ()
+    registry.turn_on_only(families)

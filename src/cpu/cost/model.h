@@ -63,7 +63,9 @@ class Model {
   // Multiply-adds at the peak.
   double arithmetic(double products) const { return products / real(table_->lanes) * rates_->fma; }
   // A pass of light arithmetic over floats that lie near.
-  double sweep(double floats) const { return floats * rates_->l3; }
+  double sweep(double floats) const {
+    return floats * std::max(rates_->l3, rates_->store / real(kLineFloats));
+  }
 
   // The strip width, of at most `most` vectors, at which the product is cheapest.
   int best_vectors(const ProductShape& shape, int most) const;

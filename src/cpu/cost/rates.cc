@@ -1,5 +1,6 @@
 #include "cpu/cost/rates.h"
 
+#include <algorithm>
 #include <cmath>
 #include <iterator>
 
@@ -23,8 +24,14 @@ Rates mean_rates() {
     return static_cast<float>(std::exp(logarithm / std::size(kEntries)));
   };
 #define CLIFFLESS_MEAN(name) mean(&Rates::name),
-  return {CLIFFLESS_FOR_EACH_RATE(CLIFFLESS_MEAN)};
+  Rates rates{CLIFFLESS_FOR_EACH_RATE(CLIFFLESS_MEAN)};
 #undef CLIFFLESS_MEAN
+  // The FMA is the unit, so a processor that takes its vectors in halves is fitted at half its
+  // clock. Most do not.
+  for (const Entry& entry : kEntries) {
+    rates.gigahertz = std::max(rates.gigahertz, entry.rates.gigahertz);
+  }
+  return rates;
 }
 
 }  // namespace

@@ -134,7 +134,7 @@ void Schedule::choose_units(const Machine& machine) {
 
 void Schedule::choose_workers(const Machine& machine, NormPass pass) {
   const cost::Model model(machine, *table);
-  const double sweeps = kind == NormKind::kRunning ? 1 : pass == NormPass::kForward ? 2 : 3;
+  const double sweeps = (kind == NormKind::kRunning ? 1 : 2) + (pass == NormPass::kForward ? 0 : 1);
   const double unit_floats = real(unit_channels * spread * positions);
   const double unit_cycles =
       sweeps * (model.sweep(unit_floats) + real(unit_channels) * model.rates().micro_tile);

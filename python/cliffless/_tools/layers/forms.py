@@ -1,12 +1,13 @@
 """A convolution and its equivalent forms, as PyTorch source: what is printed is what was run."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cliffless._tools.layers import ConvLayer
 
+_THICKEST_STEM = 4  # Channels.
 _CHANNEL_MULTIPLE = 8  # What tensor cores take.
 _IMPORTS = "import torch\nimport torch.nn.functional as F\n\n"
 
@@ -15,14 +16,23 @@ class Form(NamedTuple):
     name: str
     body: Sequence[str]  # Of conv(x, weight, bias). Only integers come from the user.
     channels_last: bool = False  # The layout of the tensors that it is timed on.
+    # By pass, the body of conv(x, weight, grad), for use below autograd.
+    gradients: Mapping[str, Sequence[str]] = {}
 
     @property
     def code(self) -> str:
         return "\n    ".join([f"{_IMPORTS}def conv(x, weight, bias=None):", *self.body])
 
-    def compile(self) -> Callable[..., Any]:
+    def has(self, conv_pass: str) -> bool:
+        return conv_pass == "forward" or conv_pass in self.gradients
+
+    def compile(self, conv_pass: str = "forward") -> Callable[..., Any]:
         names: dict[str, Callable[..., Any]] = {}
-        exec(self.code, names)
+        header = f"{_IMPORTS}def conv(x, weight, grad):"
+        is_forward = conv_pass == "forward"
+        exec(
+            self.code if is_forward else "\n    ".join([header, *self.gradients[conv_pass]]), names
+        )
         return names["conv"]
 
 
@@ -33,7 +43,13 @@ def usual(layer: ConvLayer) -> Form:
 
 def rewrites(layer: ConvLayer) -> list[Form]:
     """Those that apply to this layer."""
-    makers = _channels_last, _batched_product, _padded_channels, _space_to_depth, _explicit_padding
+    others = _padded_channels(layer), _explicit_padding(layer)
+    return [*filter(None, (_channels_last(layer), *restructurings(layer), *others))]
+
+
+def restructurings(layer: ConvLayer) -> list[Form]:
+    """The rewrites that state the layer as another operation, which may pay for one call alone."""
+    makers = _batched_product, _linear_layer, _space_to_depth, _folded_taps
     return [form for make in makers if (form := make(layer))]
 
 
@@ -57,13 +73,87 @@ def _batched_product(layer: ConvLayer) -> Form | None:
     groups, body = layer.groups, []
     if max(layer.stride) > 1:
         body.append(f"x = x[:, :, {', '.join(f'::{step}' for step in layer.stride)}]")
+    matrices = f"matrices = weight.flatten(1).unflatten(0, ({groups}, -1))"
+    grouped = f"grad = grad.flatten(2).unflatten(1, ({groups}, -1))"
+    gradients = {
+        "grad_input": [matrices, grouped, "return (matrices.mT @ grad).reshape(x.shape)"],
+        "grad_weight": [
+            grouped,
+            f"x = x.flatten(2).unflatten(1, ({groups}, -1))",
+            "return torch.einsum('ngop,ngip->goi', grad, x).reshape(weight.shape)",
+        ],
+    }
     body += [
-        f"matrices = weight.flatten(1).unflatten(0, ({groups}, -1))",
+        matrices,
         f"y = matrices @ x.flatten(2).unflatten(1, ({groups}, -1))",
         "y = y.flatten(1, 2).unflatten(2, x.shape[2:])",
         f"return y if bias is None else y + bias.view(-1{', 1' * len(layer.input)})",
     ]
-    return Form("batched product", body, layer.channels_last)
+    return Form(
+        "batched product", body, layer.channels_last, gradients if max(layer.stride) == 1 else {}
+    )
+
+
+def _linear_layer(layer: ConvLayer) -> Form | None:
+    if not _is_patch_embedding(layer):
+        return None
+    axes, kernel = len(layer.input), layer.kernel
+    windows = "".join(f".unfold({2 + axis}, {taps}, {taps})" for axis, taps in enumerate(kernel))
+    patches = f"patches = x{windows}.movedim(1, {1 + axes}).flatten({1 + axes})"
+    order = 0, 1 + axes, *(at for axis in range(axes) for at in (1 + axis, 2 + axes + axis))
+    covered = tuple(count * taps for count, taps in zip(layer.output, kernel, strict=True))
+    rest = _minus(layer.input, covered)
+    gradients = {
+        "grad_input": [
+            "y = (grad.movedim(1, -1) @ weight.flatten(1)).unflatten(-1, weight.shape[1:])",
+            f"y = y.permute{order}.reshape(*x.shape[:2], *{covered})",
+            f"return F.pad(y, {_pads([0] * axes, rest)})" if any(rest) else "return y",
+        ],
+        "grad_weight": [
+            patches,
+            "y = grad.movedim(1, 0).flatten(1) @ patches.flatten(0, -2)",
+            "return y.reshape(weight.shape)",
+        ],
+    }
+    body = [patches, "return F.linear(patches, weight.flatten(1), bias).movedim(-1, 1)"]
+    return Form("linear layer", body, layer.channels_last, gradients)
+
+
+def _folded_taps(layer: ConvLayer) -> Form | None:
+    """The taps of the last axis become channels."""
+    taps, step = layer.kernel[-1], layer.stride[-1]
+    is_stem = _is_plain(layer) and layer.in_channels <= _THICKEST_STEM
+    if not is_stem or taps == 1 or _is_patch_embedding(layer):
+        return None
+    folded = replace(
+        layer,
+        in_channels=layer.in_channels * taps,
+        input=(*layer.input[:-1], layer.output[-1]),
+        kernel=(*layer.kernel[:-1], 1),
+        stride=(*layer.stride[:-1], 1),
+        pad_begin=(*layer.pad_begin[:-1], 0),
+        pad_end=(*layer.pad_end[:-1], 0),
+    )
+    padded = f"F.pad(x, {layer.pad_begin[-1], layer.pad_end[-1]})"
+    fold = f"x = {padded}.unfold(-1, {taps}, {step}).movedim(-1, 2).flatten(1, 2)"
+    body = [fold, "weight = weight.movedim(-1, 2).flatten(1, 2).unsqueeze(-1)", *_convolve(folded)]
+    geometry = f"{folded.weight_shape}, grad, {folded.stride}, {folded.pad_begin}"
+    of_weight = [
+        fold,
+        f"y = torch.nn.grad.conv{len(layer.input)}d_weight(x, {geometry})",
+        f"return y.squeeze(-1).unflatten(1, (-1, {taps})).movedim(2, -1)",
+    ]
+    gradients = {"grad_weight": of_weight} if folded.pad_begin == folded.pad_end else {}
+    return Form("folded taps", body, layer.channels_last, gradients)
+
+
+def _is_plain(layer: ConvLayer) -> bool:
+    return layer.groups == 1 and max(layer.dilation) == 1 and not layer.transposed
+
+
+def _is_patch_embedding(layer: ConvLayer) -> bool:
+    is_bare = _is_plain(layer) and not any(layer.pad_begin + layer.pad_end)
+    return is_bare and layer.kernel == layer.stride and max(layer.kernel) > 1
 
 
 def _padded_channels(layer: ConvLayer) -> Form | None:
@@ -96,8 +186,7 @@ def _padded_channels(layer: ConvLayer) -> Form | None:
 
 
 def _space_to_depth(layer: ConvLayer) -> Form | None:
-    is_plain = layer.groups == 1 and max(layer.dilation) == 1 and not layer.transposed
-    if not is_plain or layer.in_channels >= _CHANNEL_MULTIPLE or max(layer.stride) == 1:
+    if not _is_plain(layer) or layer.in_channels >= _CHANNEL_MULTIPLE or max(layer.stride) == 1:
         return None
     axes = len(layer.input)
     x_ends, weight_ends, splits = [], [], ""

@@ -24,7 +24,7 @@ _LARGEST_SCRIPT = 64 * MIB
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s [-h] [--algorithm direct] [--compare] [--check] [--report FILE] "
+        "%(prog)s [-h] [--algorithm direct] [--gpu] [--compare] [--check] [--report FILE] "
         "[--trace DIR] [--leave-allocator] script.py [argument ...]"
     )
     parser.description = (
@@ -37,6 +37,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=("auto", "direct"),
         default="auto",
         help="direct keeps convolutions from Winograd's method (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--gpu",
+        action="store_true",
+        help="also replace slow calls on an NVIDIA GPU, where a check proves ours right and faster",
     )
     parser.add_argument(
         "--compare", action="store_true", help="afterwards, time each layer beside stock PyTorch"
@@ -85,7 +90,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
 
         nonlocal recorder
         recorder = Recorder(check=options.check, compare=options.compare and rank.number == 0)
-        recorder.start(options.algorithm)
+        recorder.start(options.algorithm, options.gpu)
         if tracer is not None:
             tracer.start()
 
@@ -102,6 +107,10 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     run = summary.Run(outcome.seconds, instruction_set, options.check, rank, allocator_left=left)
     if recorder is not None:
         recorder.stop(run, outcome.interrupted)
+    if options.gpu and recorder is not None:
+        from cliffless._tools.run import gpu
+
+        traced = "\n" + "".join(f"{line}\n" for line in gpu.lines()) + traced
     _write_to_standard_error(summary.render(run) + _engine_lines() + traced)
     status = _write_report(report_to, argv[0], run) if report_to else 0
     return outcome.finish() or (_MISMATCH_STATUS if run.mismatches() else status)

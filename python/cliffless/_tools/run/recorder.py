@@ -40,10 +40,11 @@ class Recorder:
         self._record_of_call: weakref.WeakKeyDictionary[Call, tuple[_Record, Work]]
         self._record_of_call = weakref.WeakKeyDictionary()
 
-    def start(self, algorithm: str = "auto") -> None:
+    def start(self, algorithm: str = "auto", gpu: bool = False) -> None:
         calls.observe(self._observe)
         os.register_at_fork(after_in_child=_stop_observing)  # Nobody reads a child's rows.
-        _switch.enable(algorithm=algorithm)
+        _switch.gpu_by_default = gpu
+        _switch.enable(algorithm=algorithm, gpu=gpu)
 
     def stop(self, run: Run, interrupted: bool = False) -> None:
         """Adds what was recorded to `run`."""

@@ -38,7 +38,7 @@ def require_float32(*tensors: torch.Tensor | None) -> None:
 
 def are_plain(*tensors: torch.Tensor | None) -> bool:
     """Whether `require_plain` would accept these."""
-    return not is_autocast_enabled("cpu") and _are_unwatched(tensors)
+    return not is_autocast_enabled("cpu") and are_unwatched(tensors)
 
 
 def require_plain(tensors: Sequence[torch.Tensor | None], knows_autocast: bool = False) -> None:
@@ -48,7 +48,7 @@ def require_plain(tensors: Sequence[torch.Tensor | None], knows_autocast: bool =
     operators, so a kernel that sits above them must step aside.
     """
     is_cast = not knows_autocast and is_autocast_enabled("cpu")  # A checkpoint restores autocast.
-    if not is_cast and _are_unwatched(tensors):
+    if not is_cast and are_unwatched(tensors):
         return
     for tensor in tensors:
         if tensor is not None and not tensor.is_cpu:
@@ -60,11 +60,11 @@ def require_plain(tensors: Sequence[torch.Tensor | None], knows_autocast: bool =
     raise Declined("traced or transformed")
 
 
-def _are_unwatched(tensors: Sequence[torch.Tensor | None]) -> bool:
+def are_unwatched(tensors: Sequence[torch.Tensor | None], key: str = "CPU") -> bool:
     if internals.is_tracing():
         return False
     is_watched = internals.is_in_mode_or_transform() or internals.is_in_forward_ad()
-    return as_in_forward_pass("unwatched", not is_watched) and internals.are_in_cpu_memory(tensors)
+    return as_in_forward_pass("unwatched", not is_watched) and internals.are_in_memory(tensors, key)
 
 
 def hidden_from_dynamo(function: _Function) -> _Function:

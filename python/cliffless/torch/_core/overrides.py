@@ -30,7 +30,7 @@ class Primitive:
     tensors, and sent other layouts and devices elsewhere: the tensors are plain strided memory.
     """
 
-    keys = ("CPU",)
+    keys: tuple[str, ...] = ("CPU",)
 
     def __init__(
         self, operator: str, name: str, plan: Callable[..., Planned], momentum_at: int | None = None

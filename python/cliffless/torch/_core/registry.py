@@ -49,9 +49,9 @@ def is_on(family: str) -> bool:
     return checkpoint.as_in_forward_pass(family, family in _families_on)
 
 
-def stock_kernel(operator: str) -> Kernel:
-    """PyTorch's own CPU kernel for an operator, whether or not we have overridden it."""
-    return _stock_kernels.get((operator, "CPU")) or internals.current_kernel(operator, "CPU")
+def stock_kernel(operator: str, key: str = "CPU") -> Kernel:
+    """PyTorch's own kernel for an operator, whether or not we have overridden it."""
+    return _stock_kernels.get((operator, key)) or internals.current_kernel(operator, key)
 
 
 def _register(family: str, overrides: Sequence[Override]) -> None:
@@ -70,7 +70,7 @@ def _register(family: str, overrides: Sequence[Override]) -> None:
             library.impl(override.operator, kernel, key, allow_override=True)
     for override in overrides:
         if override.boxed:
-            override.boxed.install()
+            override.boxed.install(override.keys[0])
 
 
 def _remove(registered: _Registered) -> None:

@@ -17,6 +17,7 @@ from cliffless.torch._core.dispatch import (
     require_plain,
 )
 from cliffless.torch._core.number_types import SHORT, common_type
+from cliffless.torch._gpu import recurrent as on_gpu
 from cliffless.torch._rnn import calls, large, plain, time_loop
 from cliffless.torch._rnn.number_types import admit, check_types
 from cliffless.torch._rnn.problem import Inputs, Outputs, Settings, flatten, measure, unflatten
@@ -27,6 +28,8 @@ from cliffless.torch._rnn.saving import safe_to_save
 def recur(settings: Settings, inputs: Inputs) -> Outputs:
     """Runs on our kernels, enabled or not. What they cannot take runs in plain operations."""
     if not torch.compiler.is_dynamo_compiling():
+        if account := on_gpu.adopted(settings, inputs):
+            return on_gpu.run(account, settings, inputs)
         try:
             return recur_fused(settings, flatten(settings, inputs))
         except Declined as declined:
