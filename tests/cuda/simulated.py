@@ -65,7 +65,6 @@ real_race = trial.race
 def install():
     library()
     torch.set_num_threads(1)
-    torch.backends.mkldnn.enabled = False  # It crashes under AddressSanitizer.
     _switch._FAMILIES["convolution"] = ()  # Both would register for the CPU.
     kernels.cubin = compile_for_cpu
     trial.race = race

@@ -134,7 +134,7 @@ __device__ inline void add_run(const DepthwiseArguments& job, const Place& place
 }
 
 // Over the threads of one channel, in a fixed order. The first warp gets the result.
-__device__ inline float sum_over_block(float value) {
+static __device__ float sum_over_block(float value) {
   __shared__ float of_warps[kWarps][LANES];
 #pragma unroll
   for (int distance = kWarpThreads / 2; distance >= LANES; distance /= 2) {

@@ -120,7 +120,8 @@ def _jobs(operands: Sequence[Any], geometry: Sequence[Any], passes: list[str]) -
         return []
     try:
         sizes: Any = *x.shape[:2], len(weight), tuple(x.shape[2:]), tuple(weight.shape[2:])
-        layer = ConvLayer("", *(*sizes, *map(tuple, (stride, dilation, padding, padding)), groups))
+        sizes += (*map(tuple, (stride, dilation, padding, padding)), groups)
+        layer = ConvLayer("", *sizes)
     except ValueError:
         return []
     expected = (layer.out_channels,) if passes == ["forward"] else layer.output_shape
