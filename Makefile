@@ -11,7 +11,7 @@ TIDY := clang-tidy-22
 # `test` also runs the Keras tests on this release, beside the older one in .venv.
 NEWEST_KERAS := 3.16.0
 BUILD_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libgtest-dev python3-dev python3-venv \
-  rapidjson-dev zlib1g-dev
+  libprotozero-dev libsqlite3-0 rapidjson-dev zlib1g-dev
 TEST_PACKAGES := chromium
 LINT_PACKAGES := clang-format-$(LLVM) $(TIDY)
 IN_PLACE := --config-settings wheel.cmake=false --config-settings editable.mode=inplace

@@ -36,6 +36,13 @@ cliffless_add_notice(rapidjson
   ${rapidjson_dir}/../share/doc/rapidjson-dev/copyright
   ${rapidjson_dir}/../share/licenses/rapidjson*/[Ll][Ii][Cc]*)
 
+get_directory_property(protozero_dir DIRECTORY ${PROJECT_SOURCE_DIR}/src/trace
+                       DEFINITION CLIFFLESS_PROTOZERO_DIR)
+cliffless_add_notice(protozero
+  ${protozero_dir}/../LICENSE.md
+  ${protozero_dir}/../share/doc/libprotozero-dev/copyright
+  ${protozero_dir}/../share/licenses/protozero*/LICENSE.md)
+
 cliffless_add_notice(nanobind ${NB_DIR}/LICENSE ${NB_DIR}-*.dist-info/licenses/LICENSE)
 cliffless_add_notice(robin_map ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h)  # Inside nanobind.
 

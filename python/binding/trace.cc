@@ -66,6 +66,10 @@ nb::object decoded(const trace::Track& track) {
                         track.on_device);
 }
 
+nb::object decoded(const trace::Device& device) {
+  return nb::make_tuple(decoded(device.id), decoded(device.kind), decoded(device.name));
+}
+
 nb::list decoded_list(const auto& items) {
   nb::list list;
   for (const auto& item : items) list.append(decoded(item));
@@ -73,7 +77,8 @@ nb::list decoded_list(const auto& items) {
 }
 
 const char* format_name(const Events& events) {
-  constexpr const char* kNames[] = {"chrome", "pytorch", "tensorflow", "onnxruntime", "onednn"};
+  constexpr const char* kNames[] = {"chrome", "pytorch", "tensorflow", "onnxruntime",
+                                    "onednn", "xspace",  "nsight",     "rocprof"};
   return kNames[static_cast<int>(events.format)];
 }
 
@@ -175,6 +180,7 @@ void bind_events(nb::module_& module) {
           },
           "key"_a)
       .def("tracks", [](const Events& self) { return decoded_list(self.tracks); })
+      .def("devices", [](const Events& self) { return decoded_list(self.devices); })
       .def("metadata", [](const Events& self) { return decoded_list(self.metadata); })
       .def("warnings", [](const Events& self) { return decoded_list(self.warnings); })
       .def(

@@ -1,17 +1,13 @@
 #include "trace/chrome_json.h"
 
-#include <rapidjson/error/en.h>
-#include <rapidjson/reader.h>
-
 #include "trace/chrome_record.h"
 #include "trace/error.h"
+#include "trace/json_stream.h"
 #include "trace/json_text.h"
 
 namespace cliffless::trace {
 namespace {
 
-// The parser recurses. Real traces nest 7 deep.
-constexpr int kDeepestNesting = 64;
 // Beside the events a file may hold anything, of any size, such as stack frames.
 constexpr std::size_t kLargestMetadataValue = std::size_t{256} << 10;
 constexpr std::size_t kMostMetadataKeys = 256;
@@ -31,6 +27,8 @@ constexpr Field kEventFields[] = {
 };
 constexpr Field kArgumentFields[] = {
     {"correlation", &Record::correlation},
+    {"correlation_id", &Record::correlation},
+    {"step_num", &Record::step},
     {"External id", &Record::external_id},
     {"external id", &Record::external_id},
     {"stream", &Record::stream},
@@ -55,52 +53,11 @@ constexpr std::pair<std::string_view, std::string_view> kDetails[] = {
     {"input_type_shape", "shapes"},
     {"output_type_shape", "outputs"},
     {"provider", "provider"},
-};
-
-bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
-
-// RapidJSON's input stream, which shows the end as a zero byte.
-class Stream {
- public:
-  using Ch = char;
-
-  explicit Stream(Input& input) : input_(input) { refill(); }
-
-  char Peek() const { return *next_; }
-  char Take() {
-    const char byte = *next_;
-    if (++next_ == end_) refill();
-    return byte;
-  }
-  std::size_t Tell() const { return offset_ + (ended() ? 0 : next_ - window_.data()); }
-  // Needed to compile, but called only when parsing in place.
-  char* PutBegin() { return nullptr; }
-  void Put(char) {}
-  std::size_t PutEnd(char*) { return 0; }
-
-  bool ended() const { return window_.empty(); }
-
-  // A cut can fall inside "-inf", and a crash can leave zero bytes at the end of a file.
-  bool only_padding_remains() {
-    while (is_letter(Peek())) Take();
-    while (!ended() && static_cast<unsigned char>(Peek()) <= ' ') Take();
-    return ended();
-  }
-
- private:
-  void refill() {
-    input_.skip(window_.size());
-    offset_ += window_.size();
-    window_ = input_.peek();
-    next_ = ended() ? "" : window_.data();
-    end_ = next_ + (ended() ? 1 : window_.size());
-  }
-
-  Input& input_;
-  std::string_view window_;
-  const char* next_ = nullptr;
-  const char* end_ = nullptr;
-  std::size_t offset_ = 0;
+    {"hlo_category", "category"},
+    {"hlo_module", "module"},
+    {"hlo_op", "instruction"},
+    {"long_name", "text"},
+    {"tf_op", "node"},
 };
 
 class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> {
@@ -192,10 +149,7 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
   }
 
   bool open(std::string_view bracket) {
-    if (++depth_ > kDeepestNesting) {
-      throw TraceError("the JSON is nested deeper than the limit of " +
-                       std::to_string(kDeepestNesting) + " levels");
-    }
+    check_nesting(++depth_);
     field_ = nullptr;
     if (copy_) append_json_token(*copy_, bracket);
     return true;
@@ -249,9 +203,6 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
 }  // namespace
 
 bool read_chrome_json(Input& text, Events& events) {
-  constexpr unsigned kFlags = rapidjson::kParseNumbersAsStringsFlag |
-                              rapidjson::kParseTrailingCommasFlag |
-                              rapidjson::kParseStopWhenDoneFlag;
   Handler handler(events);
   Input json(
       [&handler, mended = mended_json(text), bytes = std::size_t{0}](std::string& out) mutable {
@@ -260,16 +211,14 @@ bool read_chrome_json(Input& text, Events& events) {
         return mended(out);
       });
   Stream stream(json);
-  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, handler);
+  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kJsonFlags>(stream, handler);
   if (!stream.only_padding_remains()) {
     if (result.IsError()) {
-      std::string cause = rapidjson::GetParseError_En(result.Code());
-      cause.pop_back();  // Its full stop.
-      const std::string place = "near byte " + std::to_string(result.Offset());
-      if (!handler.saw_events())
-        throw TraceError("not a trace, nor valid JSON " + place + ": " + cause);
-      throw TraceError("the JSON is damaged " + place + ", after " + std::to_string(events.size()) +
-                       " events: " + cause);
+      if (!handler.saw_events()) {
+        throw TraceError("not a trace, nor valid JSON " + place_and_cause(result, ""));
+      }
+      const std::string after = ", after " + std::to_string(events.size()) + " events";
+      throw TraceError("the JSON is damaged " + place_and_cause(result, after));
     }
     events.warnings.emplace_back("the text after the end of the JSON was left out");
   }

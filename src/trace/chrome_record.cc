@@ -6,6 +6,7 @@
 
 #include "trace/json_text.h"
 #include "trace/tensorflow.h"
+#include "trace/xprof.h"
 
 namespace cliffless::trace {
 namespace {
@@ -30,6 +31,14 @@ constexpr Convention kConventions[] = {
     {"user_annotation", Category::kAnnotation, Format::kPyTorch},
     {"gpu_user_annotation", Category::kDeviceAnnotation, Format::kPyTorch},
     {"cuda_sync", Category::kDeviceAnnotation, Format::kPyTorch},
+    // Other makers' accelerators.
+    {"xpu_runtime", Category::kRuntime, Format::kPyTorch},
+    {"xpu_driver", Category::kRuntime, Format::kPyTorch},
+    {"mtia_runtime", Category::kRuntime, Format::kPyTorch},
+    {"mtia_ccp_events", Category::kKernel, Format::kPyTorch},
+    {"hpu_op", Category::kKernel, Format::kPyTorch},
+    {"privateuse1_runtime", Category::kRuntime, Format::kPyTorch},
+    {"privateuse1_driver", Category::kRuntime, Format::kPyTorch},
     // The schema of 2021.
     {"Operator", Category::kOperator, Format::kPyTorch},
     {"Runtime", Category::kRuntime, Format::kPyTorch},
@@ -86,17 +95,12 @@ void drop_address(std::string& name) {
   if (address != std::string::npos) name.erase(address, name.size() - 1 - address);
 }
 
-void add_node(Record& record, std::string_view node) {
-  append_json_key(record.details, "node");
-  append_json_string(record.details, node);
-}
-
 }  // namespace
 
 void Record::clear() {
   for (std::string* field :
        {&phase, &category, &name, &process, &thread, &timestamp, &duration, &correlation,
-        &external_id, &stream, &label, &operator_type, &details}) {
+        &external_id, &stream, &label, &operator_type, &step, &details}) {
     field->clear();
   }
 }
@@ -136,7 +140,9 @@ std::optional<Event> RecordReader::describe(Record& record) {
   events_.format = std::max(events_.format, format);
   Links links{link_number(record.correlation), link_number(record.external_id)};
 
-  if (category == Category::kPython) {
+  if (format == Format::kChrome && !record.step.empty()) {
+    record.name = step_name(record.step);
+  } else if (category == Category::kPython) {
     drop_address(record.name);
   } else if (category == Category::kKernel && !record.operator_type.empty()) {
     if (record.name.starts_with("Memcpy")) category = Category::kCopy;
@@ -145,37 +151,24 @@ std::optional<Event> RecordReader::describe(Record& record) {
   } else if (category == Category::kOperator && format == Format::kPyTorch) {
     if (names_an_annotation(record.name)) category = Category::kAnnotation;
   } else if (format == Format::kTensorFlow) {
-    add_node(record, record.label);
+    append_json_member(record.details, "node", record.label);
   } else if (written == "Node" && !record.operator_type.empty()) {
     constexpr std::string_view kSuffix = "_kernel_time";
     if (!record.name.ends_with(kSuffix)) return std::nullopt;  // Fences, which take no time.
-    add_node(record, std::string_view(record.name).substr(0, record.name.size() - kSuffix.size()));
+    append_json_member(
+        record.details, "node",
+        std::string_view(record.name).substr(0, record.name.size() - kSuffix.size()));
     links.operation = nodes_.intern(record.name);
     record.name = record.operator_type;
   }
 
   Event event{.category = category, .name = events_.names.intern(record.name), .links = links};
-  event.track =
-      track_of(record, is_device_work(category) || category == Category::kDeviceAnnotation);
-  if (!record.details.empty()) {
-    event.detail = events_.details.intern(scratch_.assign("{").append(record.details).append("}"));
-  }
+  const bool on_device = is_device_work(category) || category == Category::kDeviceAnnotation;
+  event.track = events_.track_of({record.process, record.thread, "", on_device});
+  event.detail = events_.detail_of(record.details);
   // TensorFlow ties a kernel to its operator by the node's name alone.
   if (format == Format::kTensorFlow) event.links.operation = event.detail;
   return event;
-}
-
-Id RecordReader::track_of(const Record& record, bool on_device) {
-  // A device's index and a stream's number can equal a process's and a thread's.
-  scratch_.assign(on_device ? "d" : "h")
-      .append(record.process)
-      .append(1, '\0')
-      .append(record.thread);
-  const Id track = track_keys_.intern(scratch_) - 1;
-  if (track == std::ssize(events_.tracks)) {
-    events_.tracks.push_back({record.process, record.thread, "", on_device});
-  }
-  return track;
 }
 
 void RecordReader::pair_marks() {
@@ -210,17 +203,18 @@ void RecordReader::pair_marks() {
 
 void RecordReader::finish() {
   pair_marks();
-  if (untimed_ > 0) {
-    events_.warnings.push_back("events without a valid time or duration were left out: " +
-                               std::to_string(untimed_));
-  }
+  events_.warn_of_untimed(untimed_);
   const bool tensorflow = events_.format == Format::kTensorFlow;
   for (Track& track : events_.tracks) {
     track.label =
         tensorflow ? process_names_[track.process] : thread_names_[{track.process, track.thread}];
   }
   if (tensorflow) find_tensorflow_device_work(events_);
-  if (events_.format == Format::kChrome) find_xprof_device_work(events_, process_names_);
+  const auto names_plane = [](const auto& process) { return is_plane(process.second); };
+  if (events_.format == Format::kChrome && std::ranges::any_of(process_names_, names_plane)) {
+    for (Track& track : events_.tracks) track.process = process_names_[track.process];
+    classify_planes(events_, {});
+  }
 }
 
 }  // namespace cliffless::trace

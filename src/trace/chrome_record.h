@@ -26,6 +26,7 @@ struct Record {
   std::string stream;
   std::string label;          // A row's name, or that of the graph's node behind the event.
   std::string operator_type;  // ONNX Runtime's "op_name".
+  std::string step;           // The number on a step's mark, in TensorFlow 2 and JAX.
   std::string details;        // Members of a JSON object.
 };
 
@@ -47,13 +48,10 @@ class RecordReader {
   };
 
   std::optional<Event> describe(Record& record);
-  Id track_of(const Record& record, bool on_device);
   void pair_marks();
 
   Events& events_;
-  Strings track_keys_;
   Strings nodes_;  // ONNX Runtime ties a kernel to its node by name.
-  std::string scratch_;
   std::map<std::string, std::string> process_names_;
   std::map<Row, std::string> thread_names_;
   std::map<Row, std::vector<Mark>> marks_;

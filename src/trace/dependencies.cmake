@@ -1,4 +1,4 @@
-# RapidJSON's headers and zlib: the system's, else a download that is pinned by its hash.
+# The headers of RapidJSON and protozero, and zlib: the system's, else a download that is pinned by its hash.
 # A system's libz.so.1 is among the libraries that a manylinux wheel may link.
 
 include(${CMAKE_CURRENT_LIST_DIR}/../../cmake/download.cmake)
@@ -9,6 +9,15 @@ if(NOT CLIFFLESS_RAPIDJSON_DIR)
     https://github.com/Tencent/rapidjson/archive/refs/tags/v1.1.0.tar.gz
     bf7ced29704a1e696fbccf2a2b4ea068e7774fa37f6d7dd4039d0787f8bed98e)
   set(CLIFFLESS_RAPIDJSON_DIR ${rapidjson_SOURCE_DIR}/include)
+endif()
+
+find_path(CLIFFLESS_PROTOZERO_DIR protozero/pbf_reader.hpp
+  DOC "The folder that holds protozero/pbf_reader.hpp")
+if(NOT CLIFFLESS_PROTOZERO_DIR)
+  cliffless_download(protozero libprotozero-dev
+    https://github.com/mapbox/protozero/archive/refs/tags/v1.7.1.tar.gz
+    27e0017d5b3ba06d646a3ec6391d5ccc8500db821be480aefd2e4ddc3de5ff99)
+  set(CLIFFLESS_PROTOZERO_DIR ${protozero_SOURCE_DIR}/include)
 endif()
 
 find_package(ZLIB QUIET)

@@ -38,6 +38,35 @@ void Events::add(const Event& event) {
   links.push_back(event.links);
 }
 
+void Events::add_between(Time begin, Time finish, Event event, std::size_t& untimed) {
+  if (begin < -kLongestDuration || begin > kLatestTimestamp || finish < begin ||
+      finish > begin + kLongestDuration) {
+    ++untimed;
+    return;
+  }
+  event.start = begin;
+  event.duration = finish - begin;
+  add(event);
+}
+
+void Events::warn_of_untimed(std::size_t untimed) {
+  if (untimed == 0) return;
+  warnings.push_back("events without a valid time or duration were left out: " +
+                     std::to_string(untimed));
+}
+
+Id Events::track_of(Track row) {
+  // A device's index and a stream's number can equal a process's and a thread's.
+  scratch_.assign(row.on_device ? "d" : "h").append(row.process).append(1, '\0').append(row.thread);
+  const Id number = track_keys_.intern(scratch_) - 1;
+  if (number == std::ssize(tracks)) tracks.push_back(std::move(row));
+  return number;
+}
+
+Id Events::detail_of(std::string_view members) {
+  return members.empty() ? 0 : details.intern(scratch_.assign("{").append(members).append("}"));
+}
+
 void Events::select(const std::vector<Id>& order) {
   gather(start, order);
   gather(duration, order);

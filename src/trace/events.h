@@ -17,7 +17,16 @@ using Id = std::int32_t;
 inline constexpr Id kNone = -1;
 
 // In order of precedence: the formats share a few categories, and the later one explains them.
-enum class Format { kChrome, kPyTorch, kTensorFlow, kOnnxRuntime, kOneDnn };
+enum class Format {
+  kChrome,
+  kPyTorch,
+  kTensorFlow,
+  kOnnxRuntime,
+  kOneDnn,
+  kXSpace,
+  kNsight,
+  kRocprof
+};
 
 // Python's `Category` repeats these numbers.
 enum class Category : std::uint8_t {
@@ -57,6 +66,13 @@ struct Track {
   bool on_device = false;
 };
 
+// What a file says of an accelerator. `id` is the `process` of its tracks.
+struct Device {
+  std::string id;
+  std::string kind;  // Such as "GPU".
+  std::string name;
+};
+
 // The profiler's numbers for who caused what, cut to 32 bits; 0 is none.
 struct Links {
   std::uint32_t call = 0;       // Shared by a runtime call and the device work that it starts.
@@ -78,6 +94,13 @@ struct Events {
   Id size() const { return static_cast<Id>(start.size()); }
   Time end(Id event) const { return start[event] + duration[event]; }
   void add(const Event& event);
+  // The number of the track with this process, thread and side, which is added if it is new.
+  Id track_of(Track row);
+  // The number of the details with these members of a JSON object; 0 for none.
+  Id detail_of(std::string_view members);
+  // Leaves out, and counts, an event whose times are out of range.
+  void add_between(Time begin, Time finish, Event event, std::size_t& untimed);
+  void warn_of_untimed(std::size_t untimed);
   // Keeps the listed events, in that order. For use before `arrange`.
   void select(const std::vector<Id>& order);
 
@@ -99,9 +122,14 @@ struct Events {
   Strings names;
   Strings details;  // JSON objects.
   std::vector<Track> tracks;
+  std::vector<Device> devices;                                // Unless the metadata has them.
   std::vector<std::pair<std::string, std::string>> metadata;  // Keys and JSON values.
   std::vector<std::string> warnings;
   bool truncated = false;
+
+ private:
+  Strings track_keys_;
+  std::string scratch_;
 };
 
 }  // namespace cliffless::trace

@@ -175,4 +175,9 @@ void append_json_key(std::string& json, std::string_view key) {
   json += ':';
 }
 
+void append_json_member(std::string& json, std::string_view key, std::string_view text) {
+  append_json_key(json, key);
+  append_json_string(json, text);
+}
+
 }  // namespace cliffless::trace

@@ -16,5 +16,6 @@ Source mended_json(Input& input);
 void append_json_token(std::string& json, std::string_view token);
 void append_json_string(std::string& json, std::string_view text);
 void append_json_key(std::string& json, std::string_view key);
+void append_json_member(std::string& json, std::string_view key, std::string_view text);
 
 }  // namespace cliffless::trace

@@ -7,8 +7,11 @@
 #include "trace/encoding.h"
 #include "trace/error.h"
 #include "trace/gzip.h"
+#include "trace/nsight.h"
 #include "trace/onednn_log.h"
+#include "trace/rocprof.h"
 #include "trace/timeline.h"
+#include "trace/xspace.h"
 
 namespace cliffless::trace {
 namespace {
@@ -19,6 +22,9 @@ constexpr std::size_t kHeadMiB = 4;
 constexpr std::size_t kMostBytesCheckedForDamage = std::size_t{256} << 20;
 // A pipe may have no end. What a trace keeps beside its events, such as stack frames, is far less.
 constexpr std::size_t kLongestLullGiB = 1;
+// These are read a whole plane, or the whole file, at a time.
+constexpr std::size_t kLargestPlaneGiB = 2;
+constexpr std::size_t kLargestDatabaseGiB = 8;
 
 // What users mistake for a trace that we read.
 struct Signature {
@@ -33,6 +39,8 @@ constexpr Signature kSignatures[] = {
     {0, "\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"},
     {0, "\xfd\x37zXZ", "compressed with xz; unpack it, or use gzip"},
     {0, "BZh", "compressed with bzip2; unpack it, or use gzip"},
+    {0, "NVIDIA Tegra Profiler Report",
+     "a report of Nsight Systems; export it with `nsys export --type sqlite` and give the result"},
     {0, "version https://git-lfs", "a Git LFS pointer; fetch it with `git lfs pull`"},
 };
 
@@ -56,10 +64,12 @@ bool read_text(Input& text, Events& events) {
   const bool log = fields != std::string_view::npos &&
                    head.substr(0, fields).find("\"traceEvents\"") == std::string_view::npos;
   if (!bracket) refuse_known_others(head);
+  if (is_rocprof(head)) return read_rocprof(text, events);
   if (log) return read_onednn_log(text, events);
   if (bracket) return read_chrome_json(text, events);
   throw TraceError(
-      "not a trace: expected the JSON of the PyTorch, TensorFlow or ONNX Runtime profiler, or a "
+      "not a trace: expected the JSON of the PyTorch, TensorFlow or ONNX Runtime profiler or of "
+      "rocprofv3, an xplane.pb, the SQLite export of Nsight Systems, or a "
       "log with \"onednn_verbose\" lines in its first " +
       std::to_string(kHeadMiB) + " MiB, plain or gzipped");
 }
@@ -81,22 +91,28 @@ Source watched(Source source, const Events& events) {
     const std::size_t kept = out.size();
     const bool more = source(out);
     lull = std::exchange(seen, events.size()) == events.size() ? lull + out.size() - kept : 0;
-    if (lull > kLongestLullGiB << 30) {
+    const std::size_t limit = events.format == Format::kNsight   ? kLargestDatabaseGiB
+                              : events.format == Format::kXSpace ? kLargestPlaneGiB
+                                                                 : kLongestLullGiB;
+    if (lull > limit << 30) {
       throw TraceError("it goes on without an event for longer than the limit of " +
-                       std::to_string(kLongestLullGiB) + " GiB");
+                       std::to_string(limit) + " GiB");
     }
     return more;
   };
 }
 
 bool read_bytes(Input& bytes, Events& events) {
+  constexpr std::size_t kSignatureBytes = 64;
+  if (is_sqlite(bytes.peek(kSignatureBytes))) return read_nsight(bytes, events);
+  if (is_xspace(bytes.peek(kSignatureBytes))) return read_xspace(bytes, events);
   Input text(watched(as_utf8(bytes), events));
   return read_text(text, events);
 }
 
 bool read_gzip(Input& file, Events& events) {
   bool cut_short = false;
-  Input bytes(inflated(file, cut_short));
+  Input bytes(watched(inflated(file, cut_short), events));
   try {
     return read_bytes(bytes, events) && !cut_short;
   } catch (const TraceError&) {
@@ -109,6 +125,11 @@ bool read_gzip(Input& file, Events& events) {
 [[noreturn]] void refuse_for_no_events(const Events& events, bool whole) {
   if (!whole) throw TraceError("the file is cut short before its first event");
   if (!events.warnings.empty()) throw TraceError("no event can be read; " + events.warnings.back());
+  if (events.format == Format::kNsight) {
+    throw TraceError(
+        "this SQLite file has no CUDA or NVTX events of Nsight Systems; record with "
+        "`nsys profile --trace=cuda,nvtx`");
+  }
   throw TraceError(events.format == Format::kOneDnn
                        ? "the log times no primitive; record it with ONEDNN_VERBOSE=1"
                        : "the trace has no timed event; was the profiler active during any work?");

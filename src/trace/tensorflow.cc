@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "trace/xprof.h"
+
 namespace cliffless::trace {
 namespace {
 
@@ -15,12 +17,6 @@ bool classify(Track& track) {
   track.process = device.substr(device.rfind(':') + 1);
   track.on_device = true;
   return label.substr(row).starts_with("/stream:all") || label.substr(row).starts_with("/memcpy");
-}
-
-Category category_of(std::string_view name) {
-  if (name.starts_with("MEMCPY") || name.starts_with("Memcpy")) return Category::kCopy;
-  if (name.starts_with("MEMSET") || name.starts_with("Memset")) return Category::kMemset;
-  return Category::kKernel;
 }
 
 }  // namespace
@@ -45,31 +41,10 @@ void find_tensorflow_device_work(Events& events) {
   for (std::size_t i = 0; i < work.size(); ++i) {
     const Id event = work[i];
     if (is_repeat(event) && i > 0 && identity(event) == identity(work[i - 1])) continue;
-    events.category[event] = category_of(events.names.all()[events.name[event]]);
+    events.category[event] = kind_of_work(events.names.all()[events.name[event]]);
     kept.push_back(event);
   }
   events.select(kept);
-}
-
-void find_xprof_device_work(Events& events,
-                            const std::map<std::string, std::string>& process_names) {
-  constexpr std::string_view kGpu = "/device:GPU:";
-  for (Track& track : events.tracks) {
-    const auto named = process_names.find(track.process);
-    const std::size_t at =
-        named == process_names.end() ? std::string::npos : named->second.find(kGpu);
-    if (at == std::string::npos) continue;
-    const std::string index = named->second.substr(at + kGpu.size());
-    track.process = index.substr(0, index.find(' '));
-    track.on_device = true;
-  }
-  for (Id event = 0; event < events.size(); ++event) {
-    const Track& track = events.tracks[events.track[event]];
-    if (!track.on_device) continue;
-    events.category[event] = track.label.starts_with("Stream #")
-                                 ? category_of(events.names.all()[events.name[event]])
-                                 : Category::kDeviceAnnotation;
-  }
 }
 
 }  // namespace cliffless::trace

@@ -9,8 +9,8 @@ import torch
 
 import cliffless
 from cliffless._tools.bench import measure
-from cliffless._tools.bench.sweep import Sweep
 from cliffless._tools.layers import ConvLayer, RnnLayer, forms
+from cliffless._tools.layers.sweep import Sweep
 
 POINTWISE = ConvLayer("", 32, 512, 128, (64, 64), (1,), groups=2)
 DENSE = ConvLayer("", 8, 60, 60, (14, 14), (3,), pad_begin=(1,), pad_end=(1,))

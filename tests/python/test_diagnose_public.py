@@ -11,7 +11,7 @@ pytestmark = needs_public
 
 
 def trace(name):
-    return PUBLIC / name if (PUBLIC / name).is_dir() else PUBLIC / f"{name}.json.gz"
+    return PUBLIC / name if (PUBLIC / name).is_dir() else next(PUBLIC.glob(f"{name}.*"))
 
 
 @functools.cache
@@ -37,6 +37,47 @@ def test_published_figures(name, span, busy, idle):
     (run,) = read(name)["runs"]
     figures = run["span_us"], run["busy_us"], run["idle_us"]
     assert figures == pytest.approx((span, busy, idle), abs=0.01, rel=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "span", "busy", "expected"),
+    [
+        ("tpu_host_offload_v6e", "0", 92477083.033, 78784927.636, ["transfer_bound"]),
+        ("jax_eager_mi300", "0", 32562.841, 3845.562, ["launch_bound"]),
+        ("tensorflow_bert_gpu", "4", 119308.658, 14983.622, ["cold_start"]),
+        ("nsys_copies_h100", "0", 969447.605, 962890.247, ["transfer_bound"]),
+        ("nsys_healthy_h100", "0", 299848.812, 273817.787, []),
+        (
+            "rocprofv3_training_mi350",
+            "0",
+            15122023.494,
+            4233112.334,
+            ["launch_bound", "communication"],
+        ),
+    ],
+)
+def test_xspace_nsight_and_rocprof(name, device, span, busy, expected):
+    (figures,) = (each for each in read(name)["runs"][0]["devices"] if each["id"] == device)
+    assert (figures["span_us"], figures["busy_us"]) == pytest.approx((span, busy), abs=0.05, rel=0)
+    assert kinds(read(name)) == expected
+
+
+def test_their_readings():
+    assert read("tpu_host_offload_v6e")["categories"][0]["name"] == "copy-done"
+    assert read("tpu_host_offload_v6e")["runs"][0]["device"] == "TPU v6 Lite"
+    (eager,) = read("jax_eager_mi300")["findings"]
+    assert "81 small programs" in eager["evidence"]
+    assert "jax.jit" in eager["remedy"]
+    assert "no step is recorded" in read("tensorflow_bert_gpu")["verdict"]
+    assert "flash_fwd_kernel" in read("nsys_healthy_h100")["top"][0]["name"]
+    assert "no host event says why: 72%" in read("rocprofv3_training_mi350")["verdict"]
+    assert read("rocprofv3_training_mi350")["top"][0]["name"].startswith("nccl")
+
+
+@pytest.mark.parametrize("name", ["vllm_queued_mi300", "sglang_cut_step_mi300"])
+def test_a_gpu_that_finishes_an_unrecorded_step_is_not_idle(name):
+    assert kinds(read(name)) == []
+    assert any("waits in the queue" in line for line in read(name)["cannot_show"])
 
 
 def test_bert_is_launch_bound():

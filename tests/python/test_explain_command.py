@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cliffless._tools.explain.devices import DEVICES
+from cliffless._tools.explain.devices import DEVICES, find_gpu
 from explain_support import BILSTM, POINTWISE, data, layer, refusal, text
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,6 +28,8 @@ def check_estimates(result):
             assert finding["subject"] == each["name"]
             assert finding["evidence"]
             assert finding["remedy"]
+            if finding["kind"] != "out_of_memory" and "out_of_memory" not in str(each["findings"]):
+                assert all(remedy["gain"] > 0.998 for remedy in finding["remedies"])
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -70,9 +72,48 @@ def test_bytes_follow_the_number_type(flags, size):
 
 
 def test_the_cpu_estimate_of_a_recurrent_layer_grows_with_its_work():
-    short, long = (layer(f"{BILSTM} --steps {steps}")["estimate_ms"] for steps in (100, 400))
-    assert all(long[name] == pytest.approx(4 * short[name]) for name in short)
+    short, middle, long = (layer(f"{BILSTM} --steps {n}")["estimate_ms"] for n in (100, 200, 400))
+    assert all(long[n] - short[n] == pytest.approx(3 * (middle[n] - short[n])) for n in short)
     assert layer(f"{BILSTM} --hidden 256")["estimate_ms"]["forward"] > 8 * short["forward"]
+
+
+@pytest.mark.parametrize(("device", "least"), [("cpu", 0.05), ("a100", 0.2)])
+def test_a_single_step_pays_for_its_call(device, least):
+    step = layer(f"--cell lstm --batch 1 --steps 1 --hidden 128 --device {device}")
+    assert least < step["estimate_ms"]["forward"] < 2 * least
+    assert step["bound"] == "launches"
+
+
+def test_which_group_counts_are_fast_for_inference_on_an_a100():
+    flags = f"{POINTWISE} --layout channels_last --sweep groups --inference --device 'A100 80GB'"
+    result = data(flags)
+    values = {each["value"]: each for each in result["sweeps"][0]["values"]}
+    assert (values[1]["fast"], values[2]["fast"], len(values)) == (True, False, 8)
+    assert values[1]["step_ms"] == result["layers"][0]["estimate_ms"]["forward"]
+    first = text(flags).splitlines()[0]
+    assert first.startswith("Fast values of groups: 1")
+    assert "compilation" in first
+    assert "training" not in text(flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "sms", "expected"),
+    [
+        ("NVIDIA H100 80GB HBM3", 132, ("h100", 132, 3350)),
+        ("NVIDIA H100 PCIe", 0, ("h100-pcie", 114, 2000)),
+        ("NVIDIA A100-SXM4-80GB", 0, ("a100-80gb", 108, 2039)),
+        ("NVIDIA A100-SXM4-40GB MIG 3g.20gb", 0, ("a100-mig-3g.20gb", 42, 777.5)),
+        ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 16, ("h100-mig-1g.10gb", 16, 418.75)),
+        ("Orin", 16, ("jetson-agx-orin", 16, 204.8)),
+        ("Tesla V100-DGXS-32GB", 80, ("v100", 80, 900)),
+        ("Orin", 8, None),
+        ("NVIDIA L40S", 0, None),
+        ("NVIDIA GeForce RTX 4090 Laptop GPU", 0, None),
+    ],
+)
+def test_a_card_gets_its_own_roof_or_none(name, sms, expected):
+    gpu = find_gpu(name, sms)
+    assert (gpu and (gpu.name, gpu.sms, gpu.bandwidth_gb_s)) == expected
 
 
 def test_what_bounds_a_layer():
@@ -83,10 +124,12 @@ def test_what_bounds_a_layer():
         assert bounds == ["memory", "compute"]
 
 
-def test_the_text_labels_its_estimates_and_ends_with_the_answer():
+def test_the_text_labels_its_estimates_and_begins_with_the_answer():
     lines = text(f"{POINTWISE} --groups 2 --device a100").splitlines()
     assert any("estimates" in line and "unvalidated" in line for line in lines)
-    assert lines[-1].startswith("On a100 in float32, the layer takes an estimated")
+    assert lines[0].startswith("On a100 in float32, the layer takes an estimated")
+    assert "compilation" in lines[0]
+    assert 1 <= sum(line.startswith("  remedy") for line in lines[:7]) <= 3
 
 
 def test_reports_hold_the_data_and_keep_names_as_text(tmp_path):

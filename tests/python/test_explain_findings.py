@@ -65,7 +65,7 @@ def test_two_groups_halve_the_work_but_not_the_time():
     finding = grouped["findings"][0]
     assert finding["kind"] == "slow_groups"
     assert "half the FLOPs" in finding["summary"]
-    assert "autotuning" in finding["remedy"]
+    assert "autotuning" in finding["evidence"]
     product = remedy(finding, "batched product")
     assert product == finding["remedies"][0]
     assert product["gain"] > 1.2
@@ -82,6 +82,13 @@ def test_the_fast_grouped_set(groups, is_slow):
 def test_the_nearest_fast_group_count_is_named():
     finding = findings(f"{conv(192, 192)} --groups 8 {HALF}")["slow_groups"]
     assert remedy(finding, "groups=6")["changes_model"]
+
+
+def test_a_patch_embedding_is_offered_as_a_linear_layer():
+    patches = conv(3, 1280, 1024, "2x14x14", "2x14x14", "--stride 2x14x14")
+    finding = findings(f"{patches} --device a100 --dtype bfloat16")["patch_embedding"]
+    assert remedy(finding, "linear layer")["gain"] > 2
+    assert "F.linear" in finding["code"]
 
 
 def test_recurrent_dropout_loses_the_fused_layer_and_waits_for_launches():
@@ -165,6 +172,7 @@ def test_asymmetric_padding_is_found_only_where_it_matters():
     finding = findings(f"{conv(kernel='4', rest='--padding same')} {HALF}")["asymmetric_padding"]
     assert not remedy(finding, "both sides by 2×2")["changes_model"]
     assert remedy(finding, "kernel 3×3")["changes_model"]
+    assert "reference kernel" in finding["evidence"]
     unreached = conv(rest="--stride 2 --pad-begin 1 --pad-end 0")
     assert "asymmetric_padding" not in findings(f"{unreached} {HALF}")
     shifted = findings(f"{conv(rest='--stride 2 --padding same')} {HALF}")["asymmetric_padding"]

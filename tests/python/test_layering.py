@@ -24,7 +24,7 @@ INCLUDES = {
     "src/graph": {"cliffless", "base", "problem", *CPU_BASICS, *(f"cpu/{n}" for n in OPERATIONS)},
     "src/onnxruntime": {"cliffless", "graph"},
     "src/cuda": {"cliffless", "base"},
-    "src/trace": {"rapidjson"},
+    "src/trace": {"protozero", "rapidjson"},
     "python/binding": {"cliffless", "base", "cuda", "trace", "nanobind", "torch"}
     | {f"cpu/{name}" for name in OPERATIONS},
 }

@@ -1,5 +1,6 @@
 """The layers of ONNX models."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -73,9 +74,9 @@ def test_output_shapes_agree_with_onnx(op, weight, attributes):
 
 def test_symbolic_dimensions_are_set_by_flags(save):
     path = save(model("Conv", ("n", 4, "height", 8), [(6, 4, 1, 1)]))
-    assert "--dim n=N --dim height=N" in refusal(f"{path}")
-    assert "the model has n, height" in refusal(f"{path} --dim width=3")
-    for flags in ("--dim n=5 --dim height=7", "--batch 5 --dim height=7"):
+    assert "--shape n=1 --shape height=1" in refusal(f"{path}")
+    assert "the model has x, height, n" in refusal(f"{path} --dim width=3")
+    for flags in ("--dim n=5 --dim height=7", "--batch 5 --shape height=7", "--shape x=5x4x7x8"):
         assert layer(f"{path} {flags}")["flops"] == 2 * 5 * 7 * 8 * 6 * 4
 
 
@@ -89,10 +90,95 @@ def test_the_batch_of_a_model_whose_first_axis_is_time(input):
 def test_the_batch_is_not_taken_for_a_symbolic_length(save):
     weights = [(1, 64, 8), (1, 64, 16)]
     path = save(model("LSTM", ("time", 1, 8), weights, hidden_size=16))
-    assert "add --dim time=N" in refusal(f"{path} --batch 32")
+    assert "add --shape time=N" in refusal(f"{path} --batch 32")
     assert layer(f"{path} --batch 32 --dim time=5")["flops"] == 2 * 5 * 32 * 64 * (8 + 16)
     path = save(model("LSTM", ("time", "n", 8), weights, hidden_size=16))
-    assert "--dim n=N (--batch sets time" in refusal(f"{path} --batch 32")
+    assert "--shape n=1 (--batch sets time" in refusal(f"{path} --batch 32")
+
+
+def test_a_shape_must_fit_its_input(save):
+    path = save(model("Conv", ("n", 4, 8), [(6, 4, 1)]))
+    assert "the model takes n×4×8" in refusal(f"{path} --shape x=1x5x8")
+
+
+def runnable(nodes, inputs, weights, functions=()):
+    values = [helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items()]
+    tensors = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = helper.make_graph(
+        nodes, "graph", values, [helper.make_empty_tensor_value_info("y")], tensors
+    )
+    sets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
+    return helper.make_model(graph, opset_imports=sets, ir_version=9, functions=functions)
+
+
+def body(*nodes, inputs=(), outputs=("z",)):
+    values = [[*map(helper.make_empty_tensor_value_info, names)] for names in (inputs, outputs)]
+    return helper.make_graph(nodes, "body", *values)
+
+
+FLOAT, WEIGHT = TensorProto.FLOAT, {"w": np.ones((4, 4, 1), np.float32)}
+
+
+def test_layers_in_branches_and_loops_count_as_often_as_they_run(save, monkeypatch):
+    def conv(name, source="x", result="z"):
+        return helper.make_node("Conv", [source, "w"], [result], name=name)
+
+    keep = helper.make_node("Identity", ["go"], ["on"])
+    again = body(keep, conv("looped", "v"), inputs=("i", "go", "v"), outputs=("on", "z"))
+    for value, kind in zip(again.input, (TensorProto.INT64, TensorProto.BOOL), strict=False):
+        value.CopyFrom(helper.make_tensor_value_info(value.name, kind, ()))
+    nodes = [
+        helper.make_node(
+            "If", ["yes"], ["t"], then_branch=body(conv("taken")), else_branch=body(conv("not"))
+        ),
+        helper.make_node("Loop", ["times", "yes", "t"], ["y"], body=again),
+    ]
+    inputs = {"x": (FLOAT, (1, 4, "time")), "times": (TensorProto.INT64, ())}
+    path = save(runnable(nodes, inputs, {**WEIGHT, "yes": np.array(True)}))
+    flags = f"{path} --shape time=200 --shape times=5"
+    result = data(flags)
+    assert [(each["name"], each["calls"]) for each in result["layers"]] == [
+        ("taken", 1),
+        ("looped", 5),
+    ]
+    assert (result["left_out"], result["layers"][1]["flops"]) == (0, 2 * 16 * 200)
+    assert result["not_costed"]["Conv (in a branch that was not taken)"] == 1
+
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    result = data(flags)
+    assert result["left_out"] == 3
+    assert result["verdict"].startswith("3 layers could not be costed")
+    assert "pip install onnxruntime" in result["verdict"]
+
+
+def test_a_shape_that_depends_on_values_is_found_by_a_run_or_gives_no_all_clear(save):
+    inner = helper.make_node("Conv", ["a", "b"], ["c"])
+    function = helper.make_function(
+        "local", "Block", "ab", "c", [inner], [helper.make_opsetid("", 17)]
+    )
+    nodes = [
+        helper.make_node("Block", ["x", "w"], ["first"], domain="local"),
+        helper.make_node("Reshape", ["first", "sizes"], ["folded"]),
+        helper.make_node("Conv", ["folded", "w"], ["y"]),
+    ]
+    inputs = {"x": (FLOAT, (1, 4, 6)), "scale": (TensorProto.INT64, ())}
+    nodes.insert(0, helper.make_node("Mul", ["scale", "base"], ["sizes"]))
+    path = save(runnable(nodes, inputs, {**WEIGHT, "base": np.array([2, 4, 3])}, [function]))
+    assert [each["problem"].split()[1] for each in data(f"{path}")["layers"]] == ["1×4×6", "2×4×3"]
+    failed = data(f"{path} --shape scale=7")
+    assert (failed["left_out"], len(failed["layers"])) == (1, 1)
+    assert "No known cliff" not in failed["verdict"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "a100", "tpu-v5e"])
+def test_quantised_layers_count_as_int8(device, save):
+    node = helper.make_node("ConvInteger", ["x", "w"], ["y"])
+    inputs, weight = {"x": (TensorProto.UINT8, (8, 256, 4000))}, np.ones((256, 256, 3), np.uint8)
+    ours = layer(f"{save(runnable([node], inputs, {'w': weight}))} --device {device}")
+    flags = "--batch 8 --in-channels 256 --out-channels 256 --input 4000 --kernel 3"
+    floats = layer(f"{flags} --device {device} --dtype float32")
+    assert (ours["quantised"], 4 * ours["bytes"]) == (True, floats["bytes"])
+    assert ours["step_ms"] == ours["estimate_ms"]["forward"] < floats["estimate_ms"]["forward"]
 
 
 def test_external_weights_are_not_loaded(save):

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "tests/fuzz/samples"
 PUBLIC = ROOT.parent / "shared/traces"
 
-# Of the public files, those in a format that we read.
+# Of the public files, those in Chrome's event format.
 READABLE = sorted(set(PUBLIC.glob("*.json.gz")) - set(PUBLIC.glob("rocprofv3_*")))
 
 needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="../shared/traces is absent")

@@ -41,7 +41,11 @@ class Events:
     """One file's events as read-only columns, sorted by start, a parent before its children."""
 
     @property
-    def format(self) -> Literal["pytorch", "tensorflow", "onnxruntime", "onednn", "chrome"]: ...
+    def format(
+        self,
+    ) -> Literal[
+        "pytorch", "tensorflow", "onnxruntime", "onednn", "xspace", "nsight", "rocprof", "chrome"
+    ]: ...
     @property
     def origin(self) -> int: ...
     @property
@@ -70,6 +74,8 @@ class Events:
     def has_detail(self, key: str) -> bool: ...
     def tracks(self) -> list[tuple[str, str, str, bool]]:
         """Each row's process, thread, label, and whether it is a device's stream."""
+    def devices(self) -> list[tuple[str, str, str]]:
+        """Each one's id, kind and name, where the metadata does not have them."""
     def metadata(self) -> list[tuple[str, str]]:
         """What the file says beside its events, as keys and JSON values."""
     def warnings(self) -> list[str]: ...

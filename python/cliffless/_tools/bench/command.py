@@ -10,8 +10,8 @@ from cliffless import _native
 from cliffless._tools import allocator, layers
 from cliffless._tools.bench import findings, present
 from cliffless._tools.bench.results import BYTES, Case, Measurement, Results
-from cliffless._tools.bench.sweep import FIELDS, Sweep
 from cliffless._tools.layers import Layer
+from cliffless._tools.layers.sweep import Sweep
 from cliffless._tools.report import (
     INTERRUPTED_STATUS,
     report_file,
@@ -30,12 +30,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "beside the roofline of this machine."
     )
     layers.add_arguments(parser)
-    parser.add_argument(
-        "--sweep",
-        metavar="FIELD",
-        help=f"also measure neighbouring values of one of {', '.join(FIELDS)}; "
-        "or name the values, as in groups=1,2,4",
-    )
     parser.add_argument(
         "--device", default="cpu", help="cpu (the default), or cuda or cuda:N for PyTorch on a GPU"
     )
@@ -102,13 +96,16 @@ def _plan(options: argparse.Namespace) -> tuple[Results, list[Case]]:
 
     results = Results(device, sweep.field if sweep else None, dtype=options.dtype)
     results.other_operators = dict(network.other_operators.most_common())
+    results.notes += network.notes
+    if any(layer.is_quantised for layer in network.layers):
+        results.notes.append(f"Quantised layers are measured in {options.dtype}.")
     distinct: dict[Layer, list[str]] = {}
     for layer in network.layers:
         distinct.setdefault(replace(layer, name="", subnormal_share=0), []).append(layer.name)
     cases = []
     for layer, names in distinct.items():
         try:
-            cases.append(_case(layer, names, sweep, options.dtype))
+            cases.append(_case(layer, names, sweep, options))
         except ValueError as error:
             results.skipped.append((names[0], str(error)))
     if not cases:
@@ -116,12 +113,13 @@ def _plan(options: argparse.Namespace) -> tuple[Results, list[Case]]:
     return results, cases
 
 
-def _case(layer: Layer, names: list[str], sweep: Sweep | None, dtype: str) -> Case:
+def _case(layer: Layer, names: list[str], sweep: Sweep | None, options: argparse.Namespace) -> Case:
+    settings = {"dtype": options.dtype, "inference": options.inference}
     if sweep is None:
-        own = Measurement(layer, dtype=dtype)
+        own = Measurement(layer, **settings)
         return Case(names, [own], own)
     points = {
-        value: Measurement(each, value, dtype=dtype)
+        value: Measurement(each, value, **settings)
         for value, each in sweep.neighbours(layer).items()
     }
     return Case(names, [*points.values()], points[sweep.own_value(layer)])

@@ -74,7 +74,7 @@ def _low_share(results: Results, case: Case) -> Iterator[Finding]:
     else:
         remedy = "--rewrites tries equivalent forms, and --sweep looks for a faster neighbour"
     if OURS in own.timings and (ours := own.total(OURS)).beats(stock):
-        remedy = f"start the script with `cliffless run`: {_gain(stock, ours)} for all passes"
+        remedy = f"start the script with `cliffless run`: {_gain(stock, ours)} for {case.own.scope}"
         if isinstance(own.layer, RnnLayer) and own.layer.recurrent_dropout:
             remedy += ", in Keras or with cliffless.torch.LSTM or GRU"
     summary = f"{case.name}: PyTorch reaches {percent(share)} of the roofline."
@@ -96,7 +96,7 @@ def _rewrites(case: Case) -> Iterator[Finding]:
                 details={"rewrite": name},
             )
             continue
-        scope, before, after = "all passes", own.total(STOCK), own.total(name)
+        scope, before, after = own.scope, own.total(STOCK), own.total(name)
         use = "use this in plain PyTorch"
         if not after.beats(before):
             use = f"use this for inference only (all passes: {_gain(before, after)})"
@@ -111,7 +111,7 @@ def _rewrites(case: Case) -> Iterator[Finding]:
                 f"{use}; the model and its weights do not change",
                 (before.median - after.median) * len(case.names) * 1e6,
                 summary=f"{case.name}: “{name}” is {before.median / after.median:.2f}× as fast "
-                f"as the usual form{'' if scope == 'all passes' else ', going forward'}.",
+                f"as the usual form{'' if scope == own.scope else ', going forward'}.",
                 code=checked.form.code,
                 details={"rewrite": name},
             )
@@ -124,7 +124,7 @@ def _slower_than_pytorch(case: Case) -> Iterator[Finding]:
         yield Finding(
             "slower_than_pytorch",
             case.name,
-            f"all passes of {own.layer} take {duration(ours.median)} on cliffless and "
+            f"for {own.scope}, {own.layer} takes {duration(ours.median)} on cliffless and "
             f"{duration(stock.median)} on PyTorch",
             "if such layers take most of your time, "
             f"call cliffless.torch.enable(exclude=['{family}'])",

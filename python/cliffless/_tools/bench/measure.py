@@ -152,7 +152,8 @@ def _entries(case: Case, rewrites: Sequence[forms.Form], tensors: Tensors) -> It
         layer = measurement.layer
         for library in (STOCK, OURS) if tensors.device.type == "cpu" else (STOCK,):
             if isinstance(layer, RnnLayer):
-                yield _Entry(measurement, library, rnn_subject(layer, tensors, library == OURS))
+                subject = rnn_subject(layer, tensors, library == OURS, not measurement.inference)
+                yield _Entry(measurement, library, subject)
             else:
                 yield _Entry(measurement, library, ConvSubject(layer, forms.usual(layer), tensors))
         if measurement is case.own and isinstance(layer, ConvLayer):

@@ -71,7 +71,7 @@ def _sections(results: Results) -> Iterator[Section]:
     bars = [Bar(label, [each.total(n).median for n in libraries]) for label, each in labelled]
     if not results.swept:
         bars.sort(key=lambda bar: -max(bar.seconds))
-    yield Bars("Time by layer, all passes", libraries, bars, stacked=False)
+    yield Bars("Time by layer", libraries, bars, stacked=False)
     rows = [
         [label, *row, str(each.layer)] for label, each in labelled for row in _rows(results, each)
     ]
@@ -100,7 +100,7 @@ def _sweep_plot(results: Results, case: Case) -> LinePlot:
     lines = [Line(n, [each.total(n).median for each in points]) for n in case.own.libraries]
     lines.append(Line("roofline", [*map(results.floor, points)], dashed=True))
     ticks = [str(each.value) for each in points]
-    title = f"Time of {case.name} by {results.swept}, all passes"
+    title = f"Time of {case.name} by {results.swept}, {case.own.scope}"
     return LinePlot(title, results.swept or "", ticks, lines)
 
 
@@ -114,7 +114,7 @@ def _text_plot(results: Results, case: Case) -> Table:
         bar = block * max(round(seconds / longest * _PLOT_WIDTH), 1)
         figures = Cell(duration(seconds), seconds), Cell(percent(share), share)
         rows.append([library, each.value, *figures, bar])
-    return Table("", ("run by", results.swept or "", "all passes", "roofline", ""), rows)
+    return Table("", ("run by", results.swept or "", case.own.scope, "roofline", ""), rows)
 
 
 def _notes(results: Results) -> Iterator[str]:

@@ -38,10 +38,16 @@ class Measurement:
     timings: dict[str, dict[str, Timing]] = field(default_factory=dict)  # By contestant and pass.
     rewrites: list[Checked] = field(default_factory=list)
     dtype: str = "float32"
+    inference: bool = False
 
     @property
     def works(self) -> dict[str, Work]:
-        return work_by_pass(self.layer, self.dtype)
+        works = work_by_pass(self.layer, self.dtype)
+        return {"forward": works["forward"]} if self.inference else works
+
+    @property
+    def scope(self) -> str:
+        return "inference" if self.inference else "all passes"
 
     @property
     def libraries(self) -> list[str]:

@@ -88,11 +88,15 @@ class RnnSubject(NamedTuple):
         return _backward(self.forward()[0], self.leaves, self.grad)
 
 
-def rnn_subject(layer: RnnLayer, tensors: Tensors, is_ours: bool) -> RnnSubject:
+def rnn_subject(
+    layer: RnnLayer, tensors: Tensors, is_ours: bool, trains: bool = True
+) -> RnnSubject:
     module = _module(layer, tensors.device).to(tensors.dtype)
     x = tensors.get("input", (layer.steps, layer.batch, layer.input_size)).detach().requires_grad_()
     grad = tensors.get("grad", (layer.steps, layer.batch, layer.output_size))
     leaves = [x, *module.parameters()]
+    if not trains:
+        return RnnSubject(torch.no_grad()(lambda: module(x)), leaves, grad)
     if not layer.recurrent_dropout:
         return RnnSubject(functools.partial(module, x), leaves, grad)
     # PyTorch's own layers have no such dropout, so its side is a loop of plain operations.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cliffless._tools.diagnose.cause import how_to_record_host, time
 from cliffless._tools.diagnose.job import Job
 from cliffless._tools.diagnose.rules import drift
 from cliffless._tools.diagnose.run import Run
@@ -9,10 +10,14 @@ from cliffless._tools.diagnose.traces import Category
 from cliffless._tools.report import count, percent
 
 _MUCH_UNLAUNCHED = 0.1  # Of the device's events. A few at the recording's start are usual.
+_UNEVEN = 10  # The longest warm step over the shortest.
 _MUCH_UNSEEN = 0.3  # Of a step on a CPU, outside any operator.
 _MARK_STEPS = {
     "pytorch": "call the profiler's step() after each one, or record with `cliffless run --trace`",
     "tensorflow": "merge the timelines of several runs into one file",
+    "xspace": "wrap each in jax.profiler.StepTraceAnnotation or tf.profiler.experimental.Trace",
+    "nsight": "put an NVTX range named step around each",
+    "rocprof": "put a ROCTx range named step around each, and record with --runtime-trace",
     "onnxruntime": "run the session several times before end_profiling()",
 }
 
@@ -40,8 +45,21 @@ def _of_run(run: Run, of_drift: bool) -> Iterator[str]:
             f"Drift cannot be seen, with only {count(len(run.step_times), 'warm step')}: record "
             f"at least {drift.FEWEST_STEPS}, or diff an early trace against a late one."
         )
+    if run.step_times.max() > _UNEVEN * run.step_times.min():
+        yield (
+            f"Steps differ widely, from {time(run.step_times.min())} to "
+            f"{time(run.step_times.max())}, so no one time stands for them: mark like steps alone."
+        )
+    if (unseen := run.share(run.unseen)) >= _MUCH_UNLAUNCHED:
+        yield (
+            f"Work that was launched waits in the queue, while the {run.unit} seems idle for "
+            f"{percent(unseen)} of the time. It is then busy with what the recording lacks, such "
+            "as an earlier step or a graph's kernels: synchronise when the profiler starts."
+        )
     if trace.format == "pytorch":
         yield from _of_pytorch(run)
+    elif trace.format in ("nsight", "rocprof") and not run.on_host.any():
+        yield f"The host's work is missing, so idle time has no cause: {how_to_record_host(run)}."
     elif trace.format == "onednn":
         yield (
             "The log holds oneDNN's primitives alone, not data loading or other operators: "
@@ -76,7 +94,7 @@ def _of_pytorch(run: Run) -> Iterator[str]:
                 "count as work, but belong to no operator: record with a newer PyTorch, and "
                 "synchronise before the profiler starts."
             )
-    elif trace.devices or trace.of(Category.RUNTIME).any() or trace.backend == "nccl":
+    elif trace.listed_devices or trace.of(Category.RUNTIME).any() or trace.backend == "nccl":
         yield (
             "The machine has a GPU, but the trace shows no work on it. If the model ran there, add "
             "ProfilerActivity.CUDA to the activities; if it should have, run `cliffless doctor`."
@@ -91,7 +109,9 @@ def _of_pytorch(run: Run) -> Iterator[str]:
 def _of_ranks(job: Job) -> Iterator[str]:
     world_size = max(run.trace.world_size or 0 for run in job.runs)
     present = len({run.trace.rank for run in job.runs})
-    if present < world_size or (len(job.runs) == 1 and job.exchanges):
+    if len(job.runs) == 1 and job.exchanges and len(job.runs[0].trace.devices) > 1:
+        yield "One device is analysed, so its waiting for the others looks like communication."
+    elif present < world_size or (len(job.runs) == 1 and job.exchanges):
         share = f"{present} of {world_size} ranks" if present < world_size else "one rank"
         yield (
             f"With only {share} here, waiting for the others looks like communication: "

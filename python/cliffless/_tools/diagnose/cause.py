@@ -67,11 +67,21 @@ def short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
 
 
+def how_to_record_host(run: Run) -> str:
+    return {
+        "pytorch": "record with ProfilerActivity.CPU and with_stack=True",
+        "xspace": "record with python_tracer_level=1",
+        "nsight": "record with `nsys profile --trace=cuda,nvtx`, and put NVTX ranges in the code",
+        "rocprof": "record with `rocprofv3 --runtime-trace`",
+    }.get(run.trace.format, "profile the Python code, as with cProfile")
+
+
 def host_activity(run: Run, instants: Intervals) -> str:
     """The operator, annotation or innermost Python function that fills most of a wait, or ""."""
     trace = run.trace
     wanted = trace.category >= Category.OPERATOR
     wanted &= (trace.category <= Category.PYTHON) & ~trace.named("^ProfilerStep#|^model_run$")
+    wanted[[step.event for step in trace.steps]] = False
     # A thread that only sleeps has functions that cover everything.
     wanted &= (np.bincount(trace.track[run.on_host], minlength=len(trace.tracks)) > 0)[trace.track]
     covered = run.time_during(wanted, instants)

@@ -13,20 +13,34 @@ from cliffless._tools.diagnose.rules import (
     input_bound,
     launch_bound,
     layout_churn,
+    padding,
+    recompilation,
     slow_fallback,
+    start_up,
+    transfer_bound,
 )
 from cliffless._tools.diagnose.run import Run
 
 # Each is offered the idle time that those before it left unexplained, so the specific come first.
-_RULES = (cold_start, input_bound, cpu_fallback, slow_fallback, host_sync, launch_bound)
-_IDLING = ("input_bound", "cpu_fallback", "host_sync", "launch_bound")
+_RULES = (
+    cold_start,
+    recompilation,
+    input_bound,
+    cpu_fallback,
+    slow_fallback,
+    host_sync,
+    launch_bound,
+)
+_IDLING = ("recompilation", "input_bound", "cpu_fallback", "host_sync", "launch_bound")
 _FEW_STEPS, _DWARFED = 2, 0.01  # The second is a share of the cold start.
 _TOO_IDLE = 0.35  # A GPU that idles this much gets a finding, even if no one cause is large.
 
 
 def find_causes(run: Run) -> list[Cause]:
+    if alone := start_up.find(run):
+        return [alone]
     causes, idle = [], run.idle
-    for rule in (*_RULES, layout_churn):
+    for rule in (*_RULES, layout_churn, transfer_bound, padding):
         for cause in rule.find(run, idle):
             causes.append(cause)
             idle -= cause.instants

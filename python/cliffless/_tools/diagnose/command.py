@@ -10,8 +10,9 @@ from cliffless._tools.report import set_action
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Says why a recorded run was slow. Reads PyTorch profiler traces, TensorFlow timelines, "
-        "ONNX Runtime profiles and oneDNN verbose logs, plain or gzipped. "
+        "Says why a recorded run was slow. Reads PyTorch profiler traces, the xplane.pb or the log "
+        "folder of TensorFlow and JAX, TensorFlow timelines, Nsight Systems' SQLite export, "
+        "rocprofv3's JSON, ONNX Runtime profiles and oneDNN verbose logs, plain or gzipped. "
         "`cliffless run --trace DIR script.py` records one."
     )
     parser.add_argument(

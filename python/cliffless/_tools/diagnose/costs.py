@@ -103,7 +103,7 @@ def operator_costs(
 
 def key_of(trace: Trace, event: int) -> Key:
     details = trace.details(event)
-    if trace.on_device[event] and trace.format == "pytorch":
+    if trace.on_device[event] and trace.format in ("pytorch", "nsight", "rocprof"):
         return Key(trace.name_of(event))
     name = " ".join(filter(None, (trace.name_of(event), details.propagation)))
     lists = [text for text in details.arguments if text.startswith("[")]  # Not a learning rate.

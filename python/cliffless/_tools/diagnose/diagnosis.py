@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cliffless._tools.diagnose import convolutions
+from cliffless._tools.diagnose import convolutions, top
 from cliffless._tools.diagnose.blind_spots import blind_spots
 from cliffless._tools.diagnose.cause import host_activity, in_sentence, microseconds, time
 from cliffless._tools.diagnose.job import Job
 from cliffless._tools.diagnose.roofs import Roof, recorded_roof
 from cliffless._tools.diagnose.run import Run
-from cliffless._tools.diagnose.traces import Breakdown, Category, Trace
+from cliffless._tools.diagnose.traces import Breakdown, Category, Device, Trace
 from cliffless._tools.report import Finding, percent
 
 _MUCH_OUTSIDE = 0.3  # Of a step on a CPU.
@@ -21,6 +21,8 @@ class Diagnosis:
         self.findings = self.job.findings()
         self.blind_spots = blind_spots(self.job)
         self.run = self.job.pace_setter  # The one whose layers and lesser losses are listed.
+        self.top = top.costliest(self.run)
+        self.categories = top.by_category(self.run)
         self.convolutions = convolutions.measure(self.run)
         self.roof = roof or (recorded_roof(self.run) if self.convolutions else None)
         if self.convolutions and self.roof is None:
@@ -58,6 +60,8 @@ class Diagnosis:
                 {"kind": f.kind, "subject": f.subject, "evidence": f.evidence, "lost_us": f.lost_us}
                 for f in self.minor
             ],
+            "top": [entry.to_json() for entry in self.top],
+            "categories": [entry.to_json() for entry in self.categories],
             "convolutions": [layer.to_json(self.roof) for layer in self.convolutions],
             "roofline": self.roof and self.roof.source,
             "cannot_show": self.blind_spots,
@@ -74,6 +78,10 @@ class Diagnosis:
             "file": str(run.trace.path),
             "format": run.trace.format,
             "device": run.device_name,
+            "devices": [
+                {"name": device.name, "id": device.id, **figures._asdict()}
+                for device, figures in devices_of(run)
+            ],
             "steps": len(run.step_times),
             "warm_up_steps": run.warming,
             "step_us": microseconds(run.step_time),
@@ -89,9 +97,18 @@ class Diagnosis:
 def break_down(run: Run) -> Breakdown:
     """Of the device's work, or without a device the operators, or without those every event."""
     if run.on_gpu:
-        return run.trace.break_down()
+        return run.trace.break_down(run.trace.on_any_device)
     operators = run.trace.of(Category.OPERATOR)
     return run.trace.break_down(operators if operators.any() else ~operators)
+
+
+def devices_of(run: Run) -> list[tuple[Device, Breakdown]]:
+    """In the order of their numbers."""
+    trace = run.trace
+    if not run.on_gpu:
+        return [(Device("", "CPU", "CPU"), break_down(run))]
+    devices = sorted(trace.devices, key=lambda device: (len(device.id), device.id))
+    return [(device, trace.break_down(trace.on(device))) for device in devices]
 
 
 def _all_clear(job: Job) -> str:
@@ -99,12 +116,12 @@ def _all_clear(job: Job) -> str:
     if not run.work.any():
         return "No cause can be told, because the trace holds no operators and no kernels."
     what = "the run" if run.steps.source == "whole" else "a step"
-    busy = "the GPU computes" if run.on_gpu else "operators run"
+    busy = f"the {run.unit} computes" if run.on_gpu else "operators run"
     rest = ""
     if not run.on_gpu and run.share(run.idle) >= _MUCH_OUTSIDE:
         doing = host_activity(run, run.idle)
         rest = f"; the rest is outside them{f', mostly in {doing}' if doing else ''}"
     return (
         f"No cause of slowness was found: {what} takes {time(job.step_time)}, "
-        f"and {busy} for {percent(run.share(run.computing))} of it{rest}."
+        f"and {busy} for {percent(run.share(run.computing | run.unseen))} of it{rest}."
     )

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from cliffless._tools.diagnose import picture
-from cliffless._tools.diagnose.cause import time
+from cliffless._tools.diagnose import picture, top
+from cliffless._tools.diagnose.cause import short, time
 from cliffless._tools.diagnose.changes import operator_changes
-from cliffless._tools.diagnose.diagnosis import Diagnosis, break_down
+from cliffless._tools.diagnose.diagnosis import Diagnosis, break_down, devices_of
 from cliffless._tools.diagnose.diff.difference import Difference
 from cliffless._tools.report import (
     Bar,
@@ -26,7 +26,9 @@ from cliffless._tools.report.sections import Entry
 
 _CANNOT_SHOW = "What the recording cannot show"
 _CONVOLUTIONS = "Convolutions"
-_MOST_IN_TERMINAL = 5  # Convolutions. The page and the JSON have them all.
+_TOP = "Where the time goes"
+_CATEGORIES = "Time by HLO category"
+_MOST_IN_TERMINAL = 5  # Rows of those three. The page and the JSON have them all.
 _MOST_OPERATORS = 12
 _LEAST_MINOR = 0.01  # Of the time. A smaller loss is not worth a mention.
 
@@ -36,6 +38,8 @@ def diagnosis_report(diagnosis: Diagnosis, title: str) -> Report:
     sections: list[Section] = [
         picture.timeline(job, {finding.kind for finding in diagnosis.findings}),
         _runs(diagnosis),
+        _devices(diagnosis),
+        *_where_time_goes(diagnosis),
         picture.step_plot({run.label: run}),
         *_convolutions(diagnosis),
         Notes(_CANNOT_SHOW, diagnosis.blind_spots),
@@ -60,7 +64,10 @@ def show(report: Report) -> None:
     terminal.print_verdict_and_findings(report.verdict, report.findings)
     for section in report.sections:
         if isinstance(section, Table) and section.rows:
-            if section.title == _CONVOLUTIONS and len(section.rows) > _MOST_IN_TERMINAL:
+            if (
+                section.title in (_CONVOLUTIONS, _TOP, _CATEGORIES)
+                and len(section.rows) > _MOST_IN_TERMINAL
+            ):
                 cut = f"The costliest {_MOST_IN_TERMINAL} of {len(section.rows)}. {section.caption}"
                 section = replace(
                     section, rows=section.rows[:_MOST_IN_TERMINAL], caption=cut.strip()
@@ -99,6 +106,34 @@ def _runs(diagnosis: Diagnosis) -> Table:
     if warm_up := (diagnosis.run.cold | diagnosis.run.warming_time).length:
         caption = f"Steps are counted after {time(warm_up)} of warm-up. {caption}".strip()
     return Table("Runs", columns + ["waiting", "transfer"] * bool(job.exchanges), rows, caption)
+
+
+def _devices(diagnosis: Diagnosis) -> Table:
+    run = diagnosis.run
+    rows: list[list[Entry]] = [
+        [f"{device.kind} {device.id}", device.name, *(_time(us * 1e3) for us in figures)]
+        for device, figures in devices_of(run)
+    ]
+    has_several = len(rows) > 1 and run.trace.format in ("xspace", "nsight", "rocprof")
+    caption = (
+        f"Findings are of the busiest, {run.unit} {run.trace.devices[0].id}." if has_several else ""
+    )
+    return Table(
+        "Devices", ["device", "name", "span", "busy", "idle"], rows * (len(rows) > 1), caption
+    )
+
+
+def _where_time_goes(diagnosis: Diagnosis) -> list[Section]:
+    def figures(entry: top.Entry) -> list[Entry]:
+        share = Cell(percent(entry.share), entry.share)
+        return [short(entry.name), entry.calls, _time(entry.total_us * 1e3), share]
+
+    what, shared = "kernel" if diagnosis.run.on_gpu else "operator", ["calls", "total", "share"]
+    rows = [[*figures(e), f"{short(e.operator)} {e.shapes}".strip()] for e in diagnosis.top]
+    return [
+        Table(_TOP, [what, *shared, "longest call"], rows),
+        Table(_CATEGORIES, ["HLO category", *shared], [*map(figures, diagnosis.categories)]),
+    ]
 
 
 def _convolutions(diagnosis: Diagnosis) -> list[Section]:

@@ -37,7 +37,7 @@ def named_roof(name: str) -> Roof:
 def recorded_roof(run: Run) -> Roof | None:
     """A trace names its GPU, but of a CPU only the host, which may be this one."""
     if run.on_gpu:
-        gpu = find_gpu(run.device_name)
+        gpu = find_gpu(run.device_name, run.trace.devices[0].sms)
         return _published(gpu) if gpu else None
     return _this_machine() if run.trace.host == socket.gethostname() else None
 

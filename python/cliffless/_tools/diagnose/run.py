@@ -6,15 +6,18 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cliffless._tools.diagnose import warm_up
+from cliffless._tools.diagnose import backlog, warm_up, xla
 from cliffless._tools.diagnose.columns import holders, inside, members
 from cliffless._tools.diagnose.steps import LOADER, find_steps
 from cliffless._tools.diagnose.traces import Category, Indices, Intervals, Mask, Times, Trace
 
-_DEVICE_COLLECTIVE = r"(?i)^(void )?(nccl|rccl|msccl)"
+_DEVICE_COLLECTIVE = (
+    r"(?i)^(void )?(nccl|rccl|msccl)|^(all-(reduce|gather|to-all)|reduce-scatter|collective-perm)"
+)
 _HOST_COLLECTIVE = r"^(gloo|mpi|ccl|oneccl_bindings_for_pytorch):|^Horovod|^Collective[A-Z]"
 _HANDS_OVER = r"^c10d::|^_c10d_functional::|^record_param_comms$"
 _FEWEST_TO_TRIM = 3  # Steps. With fewer there is no telling which one is the exception.
+_APART = 1.5
 _BYTES = (("double|long|64", 8), ("half|16", 2), ("byte|char|bool|8", 1))
 
 NOTHING = Intervals(np.empty(0, np.int64), np.empty(0, np.int64))
@@ -25,7 +28,9 @@ class Run:
         self.trace = trace
         self.on_gpu = bool(trace.on_device.any())
         self.steps = find_steps(trace)
-        self.cold_calls = warm_up.cold_calls(trace, self.steps)
+        self.unseen = backlog.unseen_work(trace)
+        compilations, self.recompilations = warm_up.compilations(trace, self.steps)
+        self.cold_calls = [*warm_up.cold_calls(trace, self.steps, self.unseen), *compilations]
         self.cold = trace.intervals(np.array([call.event for call in self.cold_calls], np.int64))
         self.warming = warm_up.warming_steps(self.steps)
         self.warming_time = Intervals(
@@ -42,7 +47,9 @@ class Run:
 
     @property
     def step_time(self) -> float:
-        return float(np.median(self.step_times))
+        """The median, or a real step's time where no step lies near that."""
+        low, high = (np.quantile(self.step_times, 0.5, method=m) for m in ("lower", "higher"))
+        return float(high if high > _APART * low else (low + high) / 2)
 
     @property
     def label(self) -> str:
@@ -50,9 +57,16 @@ class Run:
 
     @property
     def device_name(self) -> str:
-        if not self.on_gpu:
-            return "CPU"
-        return str(self.trace.devices[0]["name"]) if self.trace.devices else "GPU"
+        return self.trace.devices[0].name if self.on_gpu else "CPU"
+
+    @property
+    def unit(self) -> str:
+        """What computes, such as "TPU". `on_gpu` holds for any accelerator."""
+        return self.trace.devices[0].kind if self.on_gpu else "CPU"
+
+    @property
+    def is_on_amd(self) -> bool:
+        return self.trace.format == "rocprof" or bool(re.search("AMD|Radeon", self.device_name))
 
     @cached_property
     def collectives(self) -> Mask:
@@ -82,7 +96,9 @@ class Run:
     @cached_property
     def work(self) -> Mask:
         """What computes: the device's events, or on a CPU the operators."""
-        return self.trace.on_device & ~self.collectives if self.on_gpu else self.operators
+        if not self.on_gpu:
+            return self.operators
+        return self.trace.on_device & ~self.collectives & ~xla.control_flow(self.trace)
 
     @cached_property
     def computing(self) -> Intervals:
@@ -90,7 +106,8 @@ class Run:
 
     @cached_property
     def idle(self) -> Intervals:
-        return self.window - self.computing - self.trace.intervals(self.collectives)
+        busy = self.trace.busy if self.on_gpu else self.computing
+        return self.window - busy - self.unseen - self.trace.intervals(self.collectives)
 
     def per_step(self, instants: Intervals) -> Times:
         return instants.overlap(self.start, self.end)

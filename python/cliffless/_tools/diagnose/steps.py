@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cliffless._tools.diagnose import xla
 from cliffless._tools.diagnose.columns import by_kind, members, outermost, pieces
 from cliffless._tools.diagnose.traces import Category, Indices, Mask, Times, Trace
 
@@ -12,6 +13,7 @@ _OPTIMIZER = r"^Optimizer\.step#"
 # Of the distinct operators. The rest may be set-up; a model's repeated blocks fall short of it.
 _REPEATING_SHARE = 0.8
 _IN_ORDER_SHARE = 0.6  # Of those. Set-up may use an operator that the rounds use too.
+_MAIN_SHARE = 0.5  # Of all programs' time.
 _FEWEST_OPERATORS = 2  # One operator in a loop is as likely to be the layers of one step.
 
 
@@ -30,6 +32,10 @@ def find_steps(trace: Trace) -> Steps:
     if not work.any():
         work = np.ones(len(trace), np.bool_)
     first, last = int(trace.start[work.argmax()]), _last_end(trace, work)
+    if len(programs := _device_steps(trace)) > 1:
+        start = trace.start[programs]
+        end = np.append(start[1:], start[-1] + trace.duration[programs[-1]])
+        return _follow_device(trace, "inferred", list(range(len(start))), start, end)
     # Two threads may each mark the same step.
     marks = list({step.number: step for step in trace.steps}.values())
     if len(marks) > 1 and not _holds_work(trace, marks[-1].start):
@@ -49,9 +55,31 @@ def find_steps(trace: Trace) -> Steps:
         ends[~work] = 0
         np.maximum.accumulate(ends, out=ends)
         end = ends[np.searchsorted(trace.start, end) - 1]
+    elif source == "inferred" and trace.format == "xspace":  # The host then saves the profile.
+        done = trace.on_device | trace.of(Category.OPERATOR) | xla.dispatches(trace)
+        end[-1] = max(start[-1], _last_end(trace, done))
     elif source == "inferred" and (on_host := work & ~trace.on_device).any():
         end[-1] = max(start[-1], _last_end(trace, on_host))
     return _follow_device(trace, source, list(range(len(start))), start, end)
+
+
+def _device_steps(trace: Trace) -> Times:
+    """A TPU's work is tied to no launch, so its steps are its own, or its costliest program's."""
+    if trace.format != "xspace" or not trace.devices or (trace.launch >= 0).any():
+        return np.empty(0, np.int64)
+
+    def line(label: str) -> Times:
+        is_it = [(t.process, t.label) == (trace.devices[0].id, label) for t in trace.tracks]
+        return np.flatnonzero(np.array(is_it)[trace.track])
+
+    if len(steps := line("Steps")) > 1 or not len(programs := line("XLA Modules")):
+        return steps
+    # A program that is compiled again keeps its name, and gets another number behind it.
+    names = np.array([trace.name_of(event).partition("(")[0] for event in programs])
+    _, kinds = np.unique(names, return_inverse=True)
+    times = np.bincount(kinds, trace.duration[programs])
+    is_main = times.max() >= _MAIN_SHARE * times.sum()
+    return programs[kinds == times.argmax()] if is_main else programs[:0]
 
 
 def _last_end(trace: Trace, events: Mask) -> int:
@@ -119,10 +147,12 @@ def _repetitions(trace: Trace) -> Times:
     """The starts of the most rounds into which nearly every distinct operator's calls divide."""
     # oneDNN reorders constant weights in the first round alone.
     operators = outermost(trace, trace.of(Category.OPERATOR)) & ~trace.named("^reorder$")
+    if (dispatches := xla.dispatches(trace)).any():
+        operators = dispatches
     events = np.flatnonzero(operators).astype(np.int32)
     examples, kind_of = by_kind(trace, events)
     calls = np.bincount(kind_of, minlength=1)
-    if len(examples) < (1 if trace.format == "onednn" else _FEWEST_OPERATORS):
+    if len(examples) < (1 if trace.format == "onednn" or dispatches.any() else _FEWEST_OPERATORS):
         return np.empty(0, np.int64)
     ordered, firsts = events[np.argsort(kind_of, kind="stable")], np.cumsum(calls) - calls
     for rounds in np.unique(calls[calls > 1])[::-1]:

@@ -29,7 +29,11 @@ class Details:
     implementation: str = ""  # oneDNN's "jit:avx2" or "ref:any"
     propagation: str = ""  # oneDNN's "forward_training"
     layouts: str = ""  # oneDNN's memory descriptors
-    problem: str = ""  # oneDNN's "mb1_ic3oc64_ih224oh112kh7sh2dh0ph3_iw224…"
+    problem: str = ""  # oneDNN's "mb1_ic3oc64_ih224oh112kh7sh2dh0ph3_iw224…"; TensorFlow 2's shapes
+    category: str = ""  # XLA's, such as "convolution fusion"
+    module: str = ""  # the XLA program, such as "jit_step"
+    instruction: str = ""  # its name in that program
+    text: str = ""  # on a TPU, the instruction with its shapes and tilings
 
 
 def parsed(text: str) -> Any:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
+from collections import Counter
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property
@@ -22,6 +24,11 @@ TraceError = native.TraceError
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int32]
 Times = NDArray[np.int64]
+
+_OF_WHOLE_MACHINES = "xspace", "nsight", "rocprof"
+_MARK = r"^(ProfilerStep#\d{1,18}|model_run)$"
+_USERS_MARK = r"(?i)^(train(ing)?[ _]?)?(step|iter|iteration|batch)[ _#:=-]*\d{0,18}$"
+_KINDS = {"xpu": "XPU", "mtia": "MTIA", "hpu": "HPU", "npu": "NPU", "ascend": "NPU", "gaudi": "HPU"}
 
 
 class Category(IntEnum):
@@ -47,8 +54,15 @@ class Track(NamedTuple):
     on_device: bool
 
 
+class Device(NamedTuple):
+    id: str  # The `process` of its tracks.
+    kind: str  # Such as "GPU" or "TPU".
+    name: str
+    sms: int = 0
+
+
 class Step(NamedTuple):
-    """A `ProfilerStep#N` on the host, or an ONNX Runtime `model_run`."""
+    """A `ProfilerStep#N`, an ONNX Runtime `model_run`, or a range that the user named so."""
 
     number: int
     start: int
@@ -75,6 +89,9 @@ class Trace:
 
     TensorFlow and ONNX Runtime events are named by operator type ("Conv2D"), and oneDNN's by
     primitive ("convolution", and "create:convolution", which is `Category.OTHER`).
+
+    An XSpace, Nsight or rocprof file may hold several devices that work side by side. There only
+    the busiest one's events count as work, and `on_any_device` selects those of all.
     """
 
     def __init__(self, path: Path, events: native.Events) -> None:
@@ -109,6 +126,9 @@ class Trace:
         }
         self._events = events
         self._details: dict[int, Details] = {}
+        if self.format in _OF_WHOLE_MACHINES and len(self.devices) > 1:
+            others = self.on_any_device & ~self.on(self.devices[0])
+            self.category = np.where(others, np.uint8(Category.DEVICE_ANNOTATION), self.category)
         if self.format == "onnxruntime":  # It writes the same arguments in varying order.
             firsts: dict[Details, int] = {}
             texts = map(events.details, range(int(self.detail.max()) + 1))
@@ -127,14 +147,52 @@ class Trace:
         """When any device works."""
         return self._events.intervals(self.on_device)
 
+    @property
+    def on_any_device(self) -> Mask:
+        return self._events.category <= Category.MEMSET
+
+    def on(self, device: Device) -> Mask:
+        is_its = [track.on_device and track.process == device.id for track in self.tracks]
+        return self.on_any_device & np.array(is_its, np.bool_)[self.track]
+
     @cached_property
-    def devices(self) -> list[dict[str, Any]]:
-        """The profiler's `deviceProperties` ("id", "name", "numSms"…), the busiest card first."""
-        listed = of_type(self.metadata.get("deviceProperties"), [])
-        counts = np.bincount(self.track[self.on_device], minlength=len(self.tracks))
-        busiest = self.tracks[int(counts.argmax())].process
-        named = [one for one in listed if isinstance(of_type(one, {}).get("name"), str)]
-        return sorted(named, key=lambda device: str(whole_number(device.get("id"))) != busiest)
+    def listed_devices(self) -> list[Device]:
+        """Those that the file names, whether or not they work."""
+        listed = [Device(*device) for device in self._events.devices()]
+        for entry in of_type(self.metadata.get("deviceProperties"), []):
+            if isinstance(name := of_type(entry, {}).get("name"), str):
+                kinds = (kind for word, kind in _KINDS.items() if word in name.lower())
+                id, sms = (whole_number(entry.get(key)) for key in ("id", "numSms"))
+                listed.append(Device(str(id), next(kinds, "GPU"), name, sms or 0))
+        return listed
+
+    @cached_property
+    def devices(self) -> list[Device]:
+        """Those that work, the busiest first."""
+        work = self.on_any_device
+        by_track = np.bincount(self.track[work], self.duration[work] + 1, len(self.tracks))
+        times: Counter[str] = Counter()
+        for number in np.flatnonzero(by_track):
+            times[self.tracks[number].process] += int(by_track[number])
+        listed = {device.id: device for device in self.listed_devices if device.name}
+        alike = next(iter(listed.values()), Device("", "GPU", "GPU"))
+        most = max(times.values(), default=0)  # Of nearly equal ones, the first is taken.
+        ids = sorted(times, key=lambda id: (-min(times[id], 0.99 * most), len(id), id))
+        return [listed.get(id) or alike._replace(id=id) for id in ids]
+
+    @cached_property
+    def framework(self) -> str:
+        """Whose advice applies: "pytorch", "pytorch/xla", "jax", "tensorflow" or another format."""
+        if self.format not in _OF_WHOLE_MACHINES:
+            return self.format
+        signs = (
+            ("pytorch/xla", r"SyncTensorsGraph|^torch_xla|^xla::\w*_?tensor"),
+            ("jax", r"^PjitFunction|^jit[_(]|^JaxCompiledFunction|^XlaModule:#hlo_module=jit"),
+            ("pytorch", r"^aten::|at::native"),
+            ("tensorflow", r"^ExecutorState|^Eager(Kernel)?Execute|^FunctionRun|tensorflow::"),
+        )
+        found = (name for name, sign in signs if any(map(re.compile(sign).search, self.names)))
+        return next(found, "jax" if "jax" in self.versions else self.format)
 
     @cached_property
     def has_shapes(self) -> bool:
@@ -142,7 +200,11 @@ class Trace:
 
     @cached_property
     def steps(self) -> list[Step]:
-        marks = self.named(r"^(ProfilerStep#\d{1,18}|model_run)$") & self.of(Category.ANNOTATION)
+        ranges = self.of(Category.ANNOTATION)
+        marks = self.named(_MARK) & ranges
+        if self.format in ("nsight", "rocprof") and not marks.any():
+            marks = self.named(_USERS_MARK) & ranges
+            marks &= self.track == self.track[marks.argmax()]
         return [
             Step(
                 int(self.name_of(event).partition("#")[2] or position),
@@ -225,6 +287,9 @@ def open_trace(path: str | os.PathLike[str], progress: Progress | None = None) -
     except OSError as error:
         raise TraceError(f"{file}: {error.strerror or error}") from None
     except TraceError as error:
+        if file.suffix in (".nsys-rep", ".qdrep"):
+            command = shlex.join(["nsys", "export", "--type", "sqlite", str(file)])
+            raise TraceError(f"{file}: export it, and give the result: {command}") from None
         raise TraceError(f"{file}: {error}") from None
     except MemoryError:
         raise TraceError(f"{file}: its events do not fit in this machine's memory") from None
@@ -248,7 +313,9 @@ def open_traces(*paths: str | os.PathLike[str], progress: Progress | None = None
 
 def _open_folder(folder: Path, warnings: list[str], progress: Progress | None) -> list[Trace]:
     try:
-        files = [f for f in folder.iterdir() if f.is_file() and not f.name.startswith(".")]
+        files = _profile_in(folder, warnings) or [
+            file for file in folder.iterdir() if file.is_file() and not file.name.startswith(".")
+        ]
     except OSError as error:
         raise TraceError(f"{folder}: {error.strerror or error}") from None
     traces, refusals = [], []
@@ -261,7 +328,24 @@ def _open_folder(folder: Path, warnings: list[str], progress: Progress | None) -
         cause = f" ({refusals[0]})" if refusals else " (its subfolders are not searched)"
         raise TraceError(f"{folder}: no trace in this folder{cause}")
     warnings += [f"skipped {refusal}" for refusal in refusals]
+    if len(traces) > 1 and all(trace.format == "xspace" for trace in traces):
+        for rank, trace in enumerate(traces):  # A file for each host.
+            trace.rank = rank
     return traces
+
+
+def _profile_in(folder: Path, warnings: list[str]) -> list[Path]:
+    """The XSpaces of the latest profile, in a folder that TensorBoard would be given."""
+    within = "", "*/", "profile/*/", "plugins/profile/*/", "*/plugins/profile/*/"
+    for place in (*within, "*/*/plugins/profile/*/"):
+        if files := [*folder.glob(f"{place}*.xplane.pb*")]:
+            if place == "*/" and folder.name != "profile":
+                continue
+            profiles = sorted({file.parent for file in files}, key=lambda path: path.name)
+            if len(profiles) > 1:
+                warnings.append(f"of {len(profiles)} profiles, the latest was read: {profiles[-1]}")
+            return [file for file in files if file.parent == profiles[-1]]
+    return []
 
 
 def _rank_by_file_name(traces: list[Trace]) -> None:

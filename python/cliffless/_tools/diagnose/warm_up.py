@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cliffless._tools.diagnose import xla
 from cliffless._tools.diagnose.columns import outermost
 from cliffless._tools.diagnose.steps import Steps
-from cliffless._tools.diagnose.traces import Category, Trace
+from cliffless._tools.diagnose.traces import Category, Intervals, Mask, Trace
 
 LEAST_COLD_NS = 100_000_000  # A busy machine's scheduler can take less than this from any call.
 _COLD_CALL_FACTOR = 10  # Layers of one model rarely differ so much, where shapes cannot part them.
 _MOST_SUSPECTS = 32  # Each costs a pass over the trace.
 _WARMING_STEP_FACTOR = 1.5  # Leaving out a step that was merely unlucky costs little.
 _MOST_WARMING = 100  # Steps. Each costs a median of the rest.
+_FEWEST_RECOMPILATIONS = 3  # Of one function, where no steps tell them from a start.
 _WAITS = "Synchronize|Memcpy"
 
 
@@ -21,7 +23,7 @@ class ColdCall(NamedTuple):
     later: int  # A call of the same operator, once it was warm, or -1.
 
 
-def cold_calls(trace: Trace, steps: Steps) -> list[ColdCall]:
+def cold_calls(trace: Trace, steps: Steps, unseen: Intervals) -> list[ColdCall]:
     """Operators' first calls that dwarf the later ones, longest first."""
     operators = trace.of(Category.OPERATOR)
     if not operators.any():
@@ -30,6 +32,7 @@ def cold_calls(trace: Trace, steps: Steps) -> list[ColdCall]:
     if not is_long.any():
         return []
     operators = outermost(trace, operators)
+    busy = trace.busy | unseen
     suspects = np.flatnonzero(is_long & operators)
     found = []
     for event in suspects[np.argsort(-trace.duration[suspects])[:_MOST_SUSPECTS]].tolist():
@@ -39,7 +42,7 @@ def cold_calls(trace: Trace, steps: Steps) -> list[ColdCall]:
             continue
         later = calls[max(len(calls) // 2, 1) :]
         # A call that waits for a busy device is slow for another reason.
-        waited = trace.busy.clip(
+        waited = busy.clip(
             int(trace.start[event]), int(trace.start[event] + trace.duration[event])
         ).length
         own_time = trace.duration[event] - waited
@@ -50,6 +53,24 @@ def cold_calls(trace: Trace, steps: Steps) -> list[ColdCall]:
         elif not len(later) and 2 * _in_driver(trace, event) >= own_time:
             found.append(ColdCall(event, -1))
     return found
+
+
+def compilations(trace: Trace, steps: Steps) -> tuple[list[ColdCall], Mask]:
+    """The calls that compile a program for the first time, longest first, and all the others."""
+    again = xla.compiling_calls(trace)
+    events = np.flatnonzero(again)
+    if len(steps.end) > 1:  # One function may serve several shapes in the first step.
+        calls = np.flatnonzero(again | xla.dispatches(trace))
+        firsts = calls[np.unique(trace.name[calls], return_index=True)[1]]
+        is_first = np.isin(events, firsts) | (trace.start[events] < steps.end[0])
+    else:
+        _, firsts, names, counts = np.unique(trace.name[events], True, True, True)
+        is_first = np.isin(events, events[firsts]) | (counts[names] < _FEWEST_RECOMPILATIONS)
+    cold = events[is_first]
+    again[cold] = False
+    if trace.format != "xspace":  # There, `cold_calls` and the first steps tell of these.
+        return [], again
+    return [ColdCall(int(event), -1) for event in cold[np.argsort(-trace.duration[cold])]], again
 
 
 def _in_driver(trace: Trace, event: int) -> int:

@@ -11,6 +11,7 @@ from cliffless._tools.explain.device_file import choose_device
 from cliffless._tools.explain.devices import DEVICES
 from cliffless._tools.explain.dtypes import choose_dtype
 from cliffless._tools.explain.target import Target
+from cliffless._tools.layers.sweep import Sweep
 from cliffless._tools.report import report_file, set_action, terminal, write_report
 
 
@@ -40,8 +41,9 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     try:
         _native.instruction_set()  # Reports a bad CLIFFLESS_* variable.
         device = choose_device(options.device)
-        target = Target(device, choose_dtype(options.dtype, device))
-        analysis = analyse(layers.load(options), target)
+        target = Target(device, choose_dtype(options.dtype, device), options.inference)
+        sweep = None if options.sweep is None else Sweep.parse(options.sweep)
+        analysis = analyse(layers.load(options), target, sweep)
     except ValueError as error:
         parser.error(str(error))
 

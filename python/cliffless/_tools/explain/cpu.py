@@ -8,6 +8,9 @@ from cliffless._tools.explain.estimate import Cost, Estimate, Roof
 from cliffless._tools.layers import PASSES, ConvLayer, RnnLayer
 
 _FLOAT_BYTES = 4
+# What the smallest call of a module takes through PyTorch, as in `bench/run small_calls`.
+_CONV_CALL_SECONDS, _RNN_CALL_SECONDS = 6e-6, 60e-6
+_INT8_SPEEDUP = 2  # Assumed, over the float32 peak.
 # The planner has no peak rates, so its estimates of these stand for them. 1D layers stay direct.
 _ALL_ARITHMETIC = ConvLayer("", 64, 128, 128, (1024,), (9,), channels_last=True)
 _ALL_TRAFFIC = ConvLayer("", 64, 256, 256, (1 << 16,), (1,), groups=256, channels_last=True)
@@ -25,7 +28,10 @@ def roof() -> Roof:
 
 def estimate_conv(layer: ConvLayer) -> Estimate:
     plans = {name: plan_conv(layer, name) for name in PASSES}
-    costs = {name: _cost(layer, plan.estimated_seconds()) for name, plan in plans.items()}
+    costs = {
+        name: _cost(layer, plan.estimated_seconds(), _CONV_CALL_SECONDS)
+        for name, plan in plans.items()
+    }
     return Estimate(costs, plans["forward"].describe())
 
 
@@ -34,7 +40,16 @@ def estimate_rnn(layer: RnnLayer) -> Estimate:
     forward, backward = (plan.estimated_seconds(backward) for backward in (False, True))
     # One call computes both gradients. The input's takes the same products as the forward pass.
     times = zip(PASSES, (forward, forward, backward - forward), strict=True)
-    return Estimate({name: _cost(layer, seconds) for name, seconds in times}, plan.describe())
+    return Estimate(
+        {name: _cost(layer, seconds, _RNN_CALL_SECONDS) for name, seconds in times}, plan.describe()
+    )
+
+
+def estimate_int8(layer: ConvLayer | RnnLayer) -> Estimate:
+    """cliffless has no such kernels, so this is a roofline for those of a runtime."""
+    compute, memory = layer.flops / roof().flops / _INT8_SPEEDUP, layer.elements / roof().bandwidth
+    cost = Cost(max(compute, memory) + _CONV_CALL_SECONDS, compute, memory, _CONV_CALL_SECONDS)
+    return Estimate(dict.fromkeys(PASSES, cost), "int8, at the roofline")
 
 
 def plan_conv(layer: ConvLayer, pass_name: str) -> _native.ConvPlan:
@@ -43,8 +58,6 @@ def plan_conv(layer: ConvLayer, pass_name: str) -> _native.ConvPlan:
     return _native.ConvPlan(layer.problem(), _native.ConvPass[pass_name], strides)
 
 
-def _cost(layer: ConvLayer | RnnLayer, seconds: float) -> Cost:
-    limits = roof()
-    return Cost(
-        seconds, layer.flops / limits.flops, layer.elements * _FLOAT_BYTES / limits.bandwidth
-    )
+def _cost(layer: ConvLayer | RnnLayer, seconds: float, call: float) -> Cost:
+    compute, memory = layer.flops / roof().flops, layer.elements * _FLOAT_BYTES / roof().bandwidth
+    return Cost(seconds + call, compute, memory, call)

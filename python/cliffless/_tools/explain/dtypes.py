@@ -2,7 +2,12 @@
 
 from cliffless._tools.explain.devices import Cpu, Device, Tpu
 
-BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+BYTES = {
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "int8": 1,
+}  # Only a quantised layer has the last.
 _ALIASES = {"float": "float32", "half": "float16", "double": "float64"}
 
 
@@ -13,7 +18,7 @@ def choose_dtype(name: str | None, device: Device) -> str:
     elif isinstance(device, Tpu):
         choices = ["bfloat16", "float32"]
     else:
-        choices = list(BYTES)
+        choices = ["float32", "float16", "bfloat16"]
     if name is None:
         return choices[0]
     dtype = name.strip().lower().removeprefix("torch.")

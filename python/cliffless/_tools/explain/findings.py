@@ -20,7 +20,7 @@ _NOTABLE_SUBNORMAL_SHARE = 0.001  # One in a vector of 16 slows the whole instru
 
 def findings(subject: Subject[Layer]) -> Iterator[Finding]:
     layer, target = subject.layer, subject.target
-    if target.training_bytes(layer) > target.memory_bytes:
+    if target.step_bytes(layer) > target.memory_bytes:
         yield _out_of_memory(subject)
     if isinstance(target.device, Tpu):
         yield from tpu_findings.findings(subject)
@@ -41,15 +41,15 @@ def _out_of_memory(subject: Subject[Layer]) -> Finding:
     fitting, too_many = 0, layer.batch
     while too_many - fitting > 1:
         batch = (fitting + too_many) // 2
-        if target.training_bytes(replace(layer, batch=batch)) <= target.memory_bytes:
+        if target.step_bytes(replace(layer, batch=batch)) <= target.memory_bytes:
             fitting = batch
         else:
             too_many = batch
     finding = subject.finding(
         "out_of_memory",
-        "training it does not fit in memory",
-        f"Its own tensors and their gradients take {gibibytes(target.training_bytes(layer))}, "
-        f"of {gibibytes(target.memory_bytes)}.",
+        f"{'running' if target.inference else 'training'} it does not fit in memory",
+        f"Its own tensors{' and their gradients' * (not target.inference)} take "
+        f"{gibibytes(target.step_bytes(layer))}, of {gibibytes(target.memory_bytes)}.",
         [subject.vary(f"use batch {fitting} or less", False, batch=fitting)],
         "" if fitting else "One sample is too much already: split the input, or the layer.",
     )

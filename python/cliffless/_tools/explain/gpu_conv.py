@@ -63,6 +63,22 @@ def batched_product(layer: ConvLayer, card: Card) -> Estimate:
     return Estimate(dict(zip(PASSES, costs, strict=True)), "batched product")
 
 
+def linear_layer(layer: ConvLayer, card: Card) -> Estimate:
+    """A patch embedding as one product for each pass, with a copy that gathers the patches."""
+    pixels, outputs = layer.batch * math.prod(layer.output), layer.out_channels
+    terms = layer.weights // outputs
+    is_aligned = card.alignment > 1 and terms % card.alignment == outputs % card.alignment == 0
+    products = (
+        Product(pixels, outputs, terms, layer.elements),
+        Product(pixels, terms, outputs, layer.elements),
+        Product(terms, outputs, pixels, layer.elements, splits_depth=True),
+    )
+    forward, of_input, of_weight = (card.product(each, is_aligned).cost for each in products)
+    copy = card.copy(2 * pixels * terms)
+    costs = forward.then(copy), of_input.then(copy), of_weight
+    return Estimate(dict(zip(PASSES, costs, strict=True)), "linear layer")
+
+
 def group_widths(layer: ConvLayer) -> tuple[int, int]:
     return layer.in_channels // layer.groups, layer.out_channels // layer.groups
 

@@ -9,13 +9,13 @@ from cliffless._tools.explain import gpu_conv
 from cliffless._tools.explain.estimate import round_up
 from cliffless._tools.explain.gpu_kernels import Card
 from cliffless._tools.explain.subject import Remedy, Subject, assignments, gaining, with_kernel
-from cliffless._tools.layers import ConvLayer, forms
+from cliffless._tools.layers import ConvLayer, forms, keras_forms
 from cliffless._tools.report import Finding, duration, figure
 
 _NOTABLE_LAYOUT_GAIN = 1.2
-_AUTOTUNING = (
-    "Time it warm: a first call includes autotuning (the default in TensorFlow, and "
-    "cudnn.benchmark in PyTorch), and can take many times longer."
+AUTOTUNING = (
+    "If you saw a far larger slowdown, it was compilation and autotuning in the first calls: time "
+    "the layer warm."
 )
 
 
@@ -25,6 +25,7 @@ def findings(subject: Subject[ConvLayer], card: Card) -> Iterator[Finding]:
         yield _slow_groups(subject, card)
     elif layer.groups == 1:
         yield from _alignment(subject, card)
+    yield from _patch_embedding(subject, card)
     if not gpu_conv.has_tuned_filter(layer):
         yield _slow_3d_filter(subject, card)
     if gpu_conv.is_asymmetric(layer):
@@ -36,14 +37,8 @@ def _slow_groups(subject: Subject[ConvLayer], card: Card) -> Finding:
     layer = subject.layer
     inputs, outputs = gpu_conv.group_widths(layer)
     dense = subject.vary("use groups=1, with zeros between the groups' weights", False, groups=1)
-    remedies, code = [*gaining([dense]), _nearest_fast_groups(subject)], ""
-    for form in forms.rewrites(layer):
-        if form.name == "batched product":
-            change = "write it as a batched product"
-            if card.dtype == "float32" and card.tensor_tflops:  # Off by default, unlike cuDNN's.
-                change += ", under torch.set_float32_matmul_precision('high')"
-            estimate, code = gpu_conv.batched_product(layer, card), form.code
-            remedies.append(subject.remedy(change, False, [layer], estimate))
+    product = _rewritten(subject, card, "batched product")
+    remedies = [*gaining([dense]), _nearest_fast_groups(subject), product]
     share = "half" if layer.groups == 2 else f"1/{layer.groups} of"
     evidence = (
         f"Each group has {inputs} input and {outputs} output channels; the fast kernels need equal "
@@ -51,11 +46,37 @@ def _slow_groups(subject: Subject[ConvLayer], card: Card) -> Finding:
     )
     if dense:
         evidence += (
-            f" A training step takes an estimated {duration(subject.step.seconds)}, "
-            f"against {duration(dense.seconds)} without groups."
+            f" Warm, {subject.target.step_name} takes an estimated "
+            f"{duration(subject.step.seconds)}, against {duration(dense.seconds)} without groups."
         )
     summary = f"{layer.groups} groups do {share} the FLOPs, but outside cuDNN's fast grouped set"
-    return subject.finding("slow_groups", summary, evidence, remedies, _AUTOTUNING, code)
+    return subject.finding("slow_groups", summary, f"{evidence} {AUTOTUNING}", remedies)
+
+
+def _rewritten(subject: Subject[ConvLayer], card: Card, name: str) -> Remedy | None:
+    layer = subject.layer
+    form = next((form for form in forms.restructurings(layer) if form.name == name), None)
+    if form is None or layer.is_quantised:
+        return None
+    # Without a file that tells, channels-last is as likely to mean Keras.
+    frameworks = subject.target.frameworks or ("keras",) * layer.channels_last + ("pytorch",)
+    sources = {"keras": keras_forms.code(name, layer), "pytorch": form.code}
+    change = f"write it as a {name}"
+    if card.dtype == "float32" and card.tensor_tflops and frameworks == ("pytorch",):
+        change += ", under torch.set_float32_matmul_precision('high')"  # Off, unlike cuDNN's.
+    model = gpu_conv.batched_product if name == "batched product" else gpu_conv.linear_layer
+    remedy = subject.remedy(change, False, [layer], model(layer, card))
+    return remedy._replace(code="\n\n".join(sources[each] for each in frameworks))
+
+
+def _patch_embedding(subject: Subject[ConvLayer], card: Card) -> Iterator[Finding]:
+    if remedies := gaining([_rewritten(subject, card, "linear layer")]):
+        yield subject.finding(
+            "patch_embedding",
+            "its windows do not overlap, so it is a linear layer in disguise",
+            "cuDNN's kernels gather every tap apart, where one copy and a matrix product would do.",
+            remedies,
+        )
 
 
 def _nearest_fast_groups(subject: Subject[ConvLayer]) -> Remedy | None:
@@ -92,7 +113,7 @@ def _alignment(subject: Subject[ConvLayer], card: Card) -> Iterator[Finding]:
         f"the channels are not multiples of {multiple}, as tensor cores need in {card.dtype}",
         f"With {assignments(odd)}, cuDNN must do without tensor cores, or copy the tensors and pad "
         f"them by up to {figure(subject.estimate.padding_factor)}×.",
-        [padded, *gaining([cut])],
+        [padded, *gaining([cut, _rewritten(subject, card, "linear layer")])],
     )
 
 
@@ -116,8 +137,7 @@ def _slow_3d_filter(subject: Subject[ConvLayer], card: Card) -> Finding:
         f"{gpu_conv.TUNED_3D_CHANNELS}."
         + " Any other is costed without tensor cores."
         * bool(card.tensor_tflops),
-        remedies,
-        _AUTOTUNING,
+        [*remedies, _rewritten(subject, card, "linear layer")],
     )
 
 
@@ -139,7 +159,9 @@ def _asymmetric_padding(subject: Subject[ConvLayer]) -> Finding:
         "asymmetric_padding",
         "asymmetric padding costs a copy",
         f"The padding is {spell(layer.pad_begin)} before and {spell(layer.pad_end)} after. cuDNN "
-        "pads both sides alike, so the framework copies the tensor, and its gradient.",
+        "pads both sides alike, so the framework copies the tensor, and its gradient. Elsewhere it "
+        "can cost far more: some libraries, such as older releases of oneDNN, send such a layer to "
+        "a reference kernel that is many times slower. `cliffless diagnose` finds that in a trace.",
         remedies,
     )
 
@@ -150,6 +172,8 @@ def _layout(subject: Subject[ConvLayer]) -> Iterator[Finding]:
         return
     name = f"torch.channels_last{'_3d' * (len(layer.input) == 3)}"
     change = f"convert the model and its input with .to(memory_format={name})"
+    if subject.target.frameworks == ("keras",):
+        change = 'build the model with data_format="channels_last"'
     if remedies := gaining([subject.vary(change, False, channels_last=True)], _NOTABLE_LAYOUT_GAIN):
         yield subject.finding(
             "layout",

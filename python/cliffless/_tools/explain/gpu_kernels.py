@@ -69,6 +69,8 @@ class Card:
         """PyTorch lets cuDNN compute float32 in TF32 by default. Both it and bfloat16 need 8.0."""
         if self.dtype == "float32":
             return self.gpu.tf32_tflops
+        if self.dtype == "int8":  # Twice float16's rate, from Turing on.
+            return 2 * (self.gpu.fp16_tflops or 0) if self.gpu.capability >= (7, 5) else None
         if self.dtype == "bfloat16" and self.gpu.capability < (8, 0):
             return None
         return self.gpu.fp16_tflops

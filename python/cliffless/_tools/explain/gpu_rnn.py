@@ -10,6 +10,9 @@ from cliffless._tools.layers.layer import CELL_LOOP
 
 DISPATCH_SECONDS = 8e-6  # What Python and the framework take to issue one operation.
 
+# What a call of cuDNN's layer takes the host. Users report 200 to 400 µs for a single step.
+CALL_SECONDS = 200e-6
+
 _FUSED_KERNELS = 2  # For each step: the recurrent product, and the gates.
 _CELL_OPERATIONS = 3  # nn.LSTMCell and its kin: two products, and the gates.
 _GATE_OPERATIONS = 5  # Spelt out: a mask, two products, their sum and an activation.
@@ -65,12 +68,14 @@ def estimate(layer: RnnLayer, card: Card) -> Estimate:
     states = product(layer.state_size, gates, rows, splits=True)
     weights = over_inputs(True).then(states.times(layer.layers))
     if not obstacles(layer):
-        return Estimate(dict(zip(PASSES, (sweep, sweep, weights), strict=True)), "fused", padding)
+        call = Cost(CALL_SECONDS, launches=CALL_SECONDS)
+        passes = sweep.then(call), sweep.then(call), weights
+        return Estimate(dict(zip(PASSES, passes, strict=True)), "fused", padding)
 
     # The GPU runs behind the host, so the slower of the two sets the pace. Each operation has a
     # gradient for the input, and about as many go into adding up the weights' at each step.
     operations = launches_per_step(layer) * layer.steps * layer.layers * layer.directions
-    issuing = operations * DISPATCH_SECONDS
+    issuing = operations * DISPATCH_SECONDS + CALL_SECONDS
     costs = (
         cost._replace(seconds=max(cost.seconds, issuing), launches=issuing)
         for cost in (sweep, sweep, weights)

@@ -8,7 +8,7 @@ from cliffless._tools.explain.devices import GPUS
 from cliffless._tools.explain.estimate import round_up
 from cliffless._tools.explain.gpu_kernels import Card
 from cliffless._tools.explain.subject import Remedy, Subject, assignments, gaining
-from cliffless._tools.layers import PASSES, RnnLayer
+from cliffless._tools.layers import RnnLayer
 from cliffless._tools.layers.layer import CELL_LOOP, INPUT_DROPOUT
 from cliffless._tools.report import Finding, duration
 
@@ -30,10 +30,13 @@ def _unfused(subject: Subject[RnnLayer]) -> Finding:
         change = (
             f"if no step's input waits for an output, use nn.{layer.cell.split('_')[0].upper()}"
         )
+    elif layer.recurrent_dropout and subject.target.inference:
+        change = "set recurrent_dropout=0, which inference does not use"
     elif layer.recurrent_dropout:
         change = f"use dropout between layers in place of {obstacles}"
     else:
         change = f"do without {obstacles}"
+    is_idle = subject.target.inference and not layer.unfused_by
     fused = replace(layer, recurrent_dropout=0, unfused_by="")
     return subject.finding(
         "unfused_rnn",
@@ -41,7 +44,7 @@ def _unfused(subject: Subject[RnnLayer]) -> Finding:
         f"cuDNN's fused layer cannot run it, so the framework issues about "
         f"{gpu_rnn.launches_per_step(layer)} operations for each step, layer and direction, where "
         f"cuDNN launches {gpu_rnn.launches_per_step(fused)}.",
-        [subject.remedy(change, not is_loop, [fused]), *_on_the_cpu(subject)],
+        [subject.remedy(change, not is_loop and not is_idle, [fused]), *_on_the_cpu(subject)],
     )
 
 
@@ -49,11 +52,13 @@ def _launches(subject: Subject[RnnLayer], card: Card) -> Finding:
     layer, step = subject.layer, subject.step
     fastest = max((*GPUS, card.gpu), key=lambda gpu: gpu.bandwidth_gb_s)
     evidence = (
-        f"Of an estimated {duration(step.seconds)} for a training step, launches take "
+        f"Of an estimated {duration(step.seconds)} for {subject.target.step_name}, launches take "
         f"{duration(step.launches)}; the arithmetic alone needs {duration(step.compute)}."
     )
     if fastest != card.gpu:
-        there = gpu_rnn.estimate(layer, replace(card, gpu=fastest)).total(PASSES)
+        there = gpu_rnn.estimate(layer, replace(card, gpu=fastest)).total(
+            subject.target.passes(layer)
+        )
         evidence += f" On {fastest.name} it would take {duration(there.seconds)}."
     remedies = [subject.vary(f"use batch {2 * layer.batch}", False, batch=2 * layer.batch)]
     if not gpu_rnn.obstacles(layer):
@@ -64,9 +69,9 @@ def _launches(subject: Subject[RnnLayer], card: Card) -> Finding:
 
 def _on_the_cpu(subject: Subject[RnnLayer]) -> list[Remedy]:
     layer = subject.layer
-    if layer.unfused_by not in ("", INPUT_DROPOUT):
+    if layer.unfused_by not in ("", INPUT_DROPOUT) or layer.is_quantised:
         return []
-    change = "run it on this machine's CPU, with cliffless.torch or cliffless.keras"
+    change = "run it on this machine's CPU, under `cliffless run`"
     return gaining([subject.remedy(change, False, [layer], cpu.estimate_rnn(layer))])
 
 

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from cliffless._tools.explain.analysis import Analysis, Row
 from cliffless._tools.explain.devices import Cpu, Gpu, Tpu
-from cliffless._tools.explain.target import DATA_CHANNELS, Target, training_passes
+from cliffless._tools.explain.gpu_conv_findings import AUTOTUNING
+from cliffless._tools.explain.sweeps import Swept
+from cliffless._tools.explain.target import DATA_CHANNELS, Target
 from cliffless._tools.layers import PASSES
 from cliffless._tools.report import (
     Bar,
@@ -28,6 +31,7 @@ from cliffless._tools.report import (
 from cliffless._tools.report.sections import Entry
 
 _PASS_TITLES = ("forward", "input grad", "weight grad")
+_SHOWN_SWEEPS = 3
 _SHOWN_OF_A_KIND = 2  # On the terminal, where a network would otherwise repeat itself.
 
 
@@ -38,7 +42,9 @@ def to_json(analysis: Analysis) -> dict[str, Any]:
         "verdict": _verdict(analysis),
         "findings": [finding.to_json() for finding in analysis.findings],
         "layers": [row.to_json() for row in analysis.rows],
-        "not_costed": analysis.not_costed,
+        "not_costed": dict(analysis.network.other_operators.most_common()),
+        "left_out": analysis.network.left_out.total(),
+        "sweeps": [swept.to_json() for swept in analysis.sweeps],
         "notes": list(_notes(analysis)),
     }
 
@@ -51,13 +57,14 @@ def page(title: str, analysis: Analysis) -> Report:
         for cost in [row.estimate.passes["forward"]]
     ]
     slowest_first = sorted(analysis.rows, key=lambda row: -row.step.seconds)
-    bars = [Bar(row.layer.name, _training_seconds(row)) for row in slowest_first]
+    bars = [Bar(row.layer.name, _step_seconds(analysis, row)) for row in slowest_first]
     caption = (
         "Estimated forward passes. FLOPs are the direct method's, so Winograd can pass the roof."
     )
     sections = (
         Roofline("Roofline", roof.flops, roof.bandwidth, points, caption),
         Bars("Estimated time by layer", _PASS_TITLES, bars),
+        *(_sweep_table(swept, analysis.target) for swept in analysis.sweeps),
         _table(analysis, is_wide=True),
         Notes("Notes", list(_notes(analysis))),
     )
@@ -65,67 +72,111 @@ def page(title: str, analysis: Analysis) -> Report:
 
 
 def show(analysis: Analysis) -> None:
-    """The answer comes last, where a long table leaves the reader."""
-    if len(analysis.rows) == 1:
-        row = analysis.rows[0]
-        terminal.print_text(f"{row.layer} ({row.estimate.method})", "bold")
-    if analysis.rows:
-        terminal.print_table(_table(analysis, is_wide=False))
-        terminal.print_text()
-    for note in _notes(analysis):
-        terminal.print_text(note, "dim")
+    terminal.print_text(_verdict(analysis), "bold")
+    for swept in analysis.sweeps[:_SHOWN_SWEEPS]:
+        terminal.print_table(_sweep_table(swept, analysis.target))
     seen: Counter[str] = Counter()
     shown: list[Finding] = []
     for finding in analysis.findings:
         seen[finding.kind] += 1
         shown += [finding] * (seen[finding.kind] <= _SHOWN_OF_A_KIND)
     terminal.print_findings(shown)
+    if analysis.rows:
+        row = analysis.rows[0]
+        caption = f"{row.layer} ({row.estimate.method})" * (len(analysis.rows) == 1)
+        terminal.print_table(replace(_table(analysis, is_wide=False), caption=caption))
     terminal.print_text()
-    if hidden := len(analysis.findings) - len(shown):
-        more = count(hidden, "smaller finding")
-        terminal.print_text(f"The JSON data and the page have {more} of these kinds.", "dim")
-    terminal.print_text(_verdict(analysis), "bold")
+    hidden = {
+        "smaller finding": len(analysis.findings) - len(shown),
+        "more sweep": len(analysis.sweeps) - _SHOWN_SWEEPS,
+    }
+    for noun, number in hidden.items():
+        if number > 0:
+            terminal.print_text(f"The JSON data and the page have {count(number, noun)}.", "dim")
+    for note in _notes(analysis):
+        terminal.print_text(note, "dim")
 
 
-def _training_seconds(row: Row) -> list[float]:
-    run = training_passes(row.layer)
-    return [row.estimate.passes[name].seconds * (name in run) for name in PASSES]
+def _step_seconds(analysis: Analysis, row: Row) -> list[float]:
+    run = analysis.target.passes(row.layer)
+    return [row.estimate.passes[name].seconds * row.calls * (name in run) for name in PASSES]
 
 
 def _verdict(analysis: Analysis) -> str:
-    rows = analysis.rows
-    if not rows:
-        return "There is no convolution or recurrent layer to estimate."
-    forward = sum(row.estimate.passes["forward"].seconds for row in rows)
-    step = sum(row.step.seconds for row in rows)
-    slowest = max(rows, key=lambda row: row.step.seconds)
-    subject = "the layer takes" if len(rows) == 1 else f"the {len(rows)} layers take"
-    text = (
-        f"On {analysis.target}, {subject} an estimated {duration(forward)} forward "
-        f"and {duration(step)} for a training step"
+    findings, left_out = analysis.findings, analysis.network.left_out
+    sentences = [swept.verdict for swept in analysis.sweeps if len(analysis.sweeps) == 1]
+    if left_out:
+        reasons = "; ".join(reason for reason, _ in left_out.most_common(3))
+        sentences.append(f"{count(left_out.total(), 'layer')} could not be costed ({reasons}).")
+    if not analysis.rows:
+        return " ".join(sentences) or "There is no convolution or recurrent layer to estimate."
+    sentences.append(_time_taken(analysis))
+    if not left_out and len(analysis.rows) > 1:
+        sentences.append("No layer was left out.")
+    if findings:
+        sentences.append(f"Look first at {findings[0].summary}")
+    elif not left_out and all(p.is_fast for swept in analysis.sweeps for p in swept.points):
+        sentences.append("No known cliff applies.")
+    is_groups = any(swept.field == "groups" for swept in analysis.sweeps)
+    if (findings and findings[0].kind == "slow_groups") or (
+        is_groups and isinstance(analysis.target.device, Gpu)
+    ):
+        sentences.append(AUTOTUNING)
+    return " ".join(sentences)
+
+
+def _time_taken(analysis: Analysis) -> str:
+    rows, target = analysis.rows, analysis.target
+    forward = sum(row.estimate.passes["forward"].seconds * row.calls for row in rows)
+    step = sum(row.step.seconds * row.calls for row in rows)
+    slowest = max(rows, key=lambda row: row.step.seconds * row.calls)
+    others = " other" * bool(analysis.network.left_out)
+    subject = (
+        f"the{others} layer takes" if len(rows) == 1 else f"the{others} {len(rows)} layers take"
     )
+    if all(row.layer.is_quantised for row in rows):
+        target = target.of(rows[0].layer)
+    text = f"On {target}, {subject} an estimated {duration(forward)} forward"
+    if not target.inference:
+        text += f" and {duration(step)} for a training step"
     if len(rows) == 1:
-        text += f", bound by {slowest.step.bound}."
-    else:
-        text += f"; {slowest.layer.name} takes most, {percent(slowest.step.seconds / step)}."
-    if not analysis.findings:
-        return f"{text} No known cliff applies."
-    return f"{text} Look first at {analysis.findings[0].summary}"
+        return f"{text}, bound by {slowest.step.bound}."
+    share = slowest.step.seconds * slowest.calls / step
+    return f"{text}; {slowest.layer.name} takes most, {percent(share)}."
+
+
+def _sweep_table(swept: Swept, target: Target) -> Table:
+    rows: list[list[Entry]] = [
+        [
+            value,
+            Cell(quantity(flops, "").strip(), flops),
+            Cell(duration(time), time),
+            "slow" * (not fast),
+        ]
+        for value, flops, time, fast in swept.points
+    ]
+    columns = swept.field, "FLOPs", target.step_name.removeprefix("a "), ""
+    return Table(f"{swept.name} by {swept.field}", columns, rows, f"Estimates for {swept.name}.")
 
 
 def _table(analysis: Analysis, is_wide: bool) -> Table:
+    titles = _PASS_TITLES[: 1 if analysis.target.inference else None]
+
     def entries(row: Row) -> Iterator[Entry]:
         estimate = row.estimate
-        yield row.layer.name
+        yield row.layer.name + f" ×{row.calls}" * (row.calls > 1)
         yield Cell(quantity(row.layer.flops, "").strip(), row.layer.flops)
         yield Cell(quantity(row.bytes, "B"), row.bytes)
         yield estimate.passes["forward"].bound
         yield Cell(f"{figure(estimate.padding_factor)}×", estimate.padding_factor)
-        yield from (Cell(duration(cost.seconds), cost.seconds) for cost in estimate.passes.values())
+        for name in PASSES[: len(titles)]:
+            seconds = estimate.passes[name].seconds
+            is_run = name == "forward" or not row.layer.is_quantised
+            yield Cell(duration(seconds), seconds) if is_run else None
         if is_wide:
             yield from (str(row.layer), estimate.method)
 
-    columns = ("layer", "FLOPs", "bytes", "bound by", "padding", *_PASS_TITLES)
+    columns = ("layer", "FLOPs", "bytes", "bound by", "padding", *titles)
     rows = [list(entries(row)) for row in analysis.rows]
     return Table("Layers", columns + ("problem", "method") * is_wide, rows)
 
@@ -133,13 +184,16 @@ def _table(analysis: Analysis, is_wide: bool) -> Table:
 def _notes(analysis: Analysis) -> Iterator[str]:
     if analysis.rows:
         yield f"All times are estimates. {_trust(analysis.target)}"
-    if any(training_passes(row.layer) != PASSES for row in analysis.rows):
+    yield from analysis.network.notes
+    if quantised := sum(row.layer.is_quantised for row in analysis.rows):
+        yield f"{count(quantised, 'quantised layer')} count as int8, and forward alone."
+    if any(len(analysis.target.passes(row.layer)) == 2 for row in analysis.rows):
         yield (
             f"A convolution with at most {DATA_CHANNELS} input channels is taken to read the data, "
             "so a training step leaves out its input gradient."
         )
-    if analysis.not_costed:
-        names = (f"{name} ×{calls}" for name, calls in analysis.not_costed.items())
+    if others := analysis.network.other_operators:
+        names = (f"{name} ×{calls}" for name, calls in others.most_common())
         yield f"Not costed, and in no total: {', '.join(names)}."
 
 

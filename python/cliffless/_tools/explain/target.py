@@ -1,7 +1,7 @@
 """A device and a number type, behind which the models of all devices look alike."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cliffless._tools.explain import cpu, gpu_conv, gpu_rnn, tpu
 from cliffless._tools.explain.devices import Cpu, Device, Gpu, Tpu
@@ -18,12 +18,32 @@ DATA_CHANNELS = 4  # A dense convolution with no more inputs is taken to read th
 class Target:
     device: Device
     dtype: str
+    inference: bool = False
+    frameworks: tuple[str, ...] = ()  # As in Network.
 
     def __str__(self) -> str:
         is_split = isinstance(self.device, Tpu) and self.device.cores > 1
         return f"{'one core of ' * is_split}{self.device.name} in {self.dtype}"
 
+    @property
+    def step_name(self) -> str:
+        return "a forward pass" if self.inference else "a training step"
+
+    def of(self, layer: Layer) -> "Target":
+        """A quantised layer has a type of its own, and is not trained."""
+        return replace(self, dtype="int8", inference=True) if layer.is_quantised else self
+
+    def passes(self, layer: Layer) -> tuple[str, ...]:
+        """Data needs no gradient, and that of a stem would dwarf the passes that do run."""
+        if self.of(layer).inference:
+            return ("forward",)
+        if not isinstance(layer, ConvLayer) or layer.groups > 1 or layer.transposed:
+            return PASSES
+        return ("forward", "grad_weight") if layer.in_channels <= DATA_CHANNELS else PASSES
+
     def estimate(self, layer: Layer) -> Estimate:
+        if isinstance(self.device, Cpu) and self.dtype == "int8":
+            return cpu.estimate_int8(layer)
         if isinstance(self.device, Gpu):
             card = Card(self.device, self.dtype)
             if isinstance(layer, ConvLayer):
@@ -51,8 +71,8 @@ class Target:
         cores = self.device.cores if isinstance(self.device, Tpu) else 1
         return self.device.memory_gb * GIB / cores
 
-    def training_bytes(self, layer: Layer, with_input: bool = True) -> int:
-        """The layer's own tensors and their gradients, as the device stores them."""
+    def step_bytes(self, layer: Layer, with_input: bool = True) -> int:
+        """The layer's own tensors and any gradients, as the device stores them."""
         if isinstance(self.device, Tpu):
             inputs, outputs = tpu.padded_elements(layer)
         elif isinstance(layer, ConvLayer):
@@ -60,12 +80,6 @@ class Target:
         else:
             inputs = layer.steps * layer.batch * layer.input_size
             outputs = layer.elements - layer.weights - inputs
-        inputs *= 2 if "grad_input" in training_passes(layer) else 1
-        return (inputs * with_input + 2 * outputs + 2 * layer.weights) * BYTES[self.dtype]
-
-
-def training_passes(layer: Layer) -> tuple[str, ...]:
-    """Data needs no gradient, and that of a stem would dwarf the passes that do run."""
-    if not isinstance(layer, ConvLayer) or layer.groups > 1 or layer.transposed:
-        return PASSES
-    return ("forward", "grad_weight") if layer.in_channels <= DATA_CHANNELS else PASSES
+        inputs *= 2 if "grad_input" in self.passes(layer) else 1
+        copies = 1 if self.inference else 2
+        return (inputs * with_input + copies * (outputs + layer.weights)) * BYTES[self.dtype]

@@ -42,8 +42,7 @@ def findings(subject: Subject[Layer]) -> Iterator[Finding]:
         f"the {side} is padded to {figure(factors[side])}× its size",
         f"A TPU tiles batch and features {tpu.LANES}×{tpu.SUBLANES}, in either order: "
         f"{', and '.join(facts)}. Forward, an estimated {percent(used)} of the peak is useful.",
-        remedies or _batches(subject),
-        "" if remedies else "No nearby size is estimated to be faster.",
+        remedies,
     )
 
 

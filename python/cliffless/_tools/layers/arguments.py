@@ -2,11 +2,16 @@
 
 import argparse
 import io
+import os
+import re
 from dataclasses import replace
 
+from cliffless._conv_problem import Shape
 from cliffless._tools.layers import fields
 from cliffless._tools.layers.csv_file import read_csv
+from cliffless._tools.layers.keras_file import read_keras
 from cliffless._tools.layers.layer import Layer, Network
+from cliffless._tools.layers.sweep import FIELDS
 from cliffless._tools.report.inputs import GIB, MIB, open_input, read_at_most
 
 # Each flag is the CSV column of the same name: its metavar and its help.
@@ -35,13 +40,17 @@ _RNN_FLAGS = {
 }
 _EXAMPLE = "--batch 32 --in-channels 512 --out-channels 128 --input 64x64 --kernel 1"
 _ONNX_START = b"\x08"  # The tag of a model's first field, its IR version.
+_ZIP_START = b"PK\x03\x04"
 _LARGEST_MODEL = 2 * GIB  # Protobuf's own limit.
 _LARGEST_TABLE = 16 * MIB  # Some 300,000 layers.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "layers_file", nargs="?", metavar="LAYERS", help="a CSV file or an ONNX model"
+        "layers_file",
+        nargs="?",
+        metavar="LAYERS",
+        help="a CSV file, an ONNX model or a .keras file",
     )
     parser.add_argument(
         "--batch", metavar="N", help="the batch size; with a file, it replaces the file's"
@@ -51,7 +60,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=N",
-        help="the size of an ONNX model's symbolic dimension; may be repeated",
+        help="the same as --shape NAME=N",
+    )
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="the shape of a model's input, as in audio=1x80x3000, or the size of a symbolic "
+        "dimension, as in time=200; may be repeated",
+    )
+    parser.add_argument(
+        "--inference", action="store_true", help="the forward pass alone, and no training"
+    )
+    parser.add_argument(
+        "--sweep",
+        metavar="FIELD",
+        help=f"also take neighbouring values of one of {', '.join(FIELDS)}; "
+        "or name the values, as in groups=1,2,4",
     )
     for title, flags in (("one convolution", _CONV_FLAGS), ("one recurrent layer", _RNN_FLAGS)):
         group = parser.add_argument_group(f"{title}, in place of a file")
@@ -64,11 +90,12 @@ def load(options: argparse.Namespace) -> Network:
     flags = {name: getattr(options, f"layer_{name}") for name in (*_CONV_FLAGS, *_RNN_FLAGS)}
     flags = {name: text for name, text in flags.items() if text is not None}
     batch = None if options.batch is None else _positive("--batch", options.batch)
-    sizes = dict(map(_dimension, options.dim))
+    sizes = dict(_sizes("--dim", text) for text in options.dim)
+    sizes |= dict(_sizes("--shape", text) for text in options.shape)
     path = options.layers_file
     if path is None:
         if sizes:
-            raise ValueError("--dim is for an ONNX model, but no file is named")
+            raise ValueError("--shape and --dim are for a model, but no file is named")
         return Network([_from_flags(flags, batch)])
     if flags:
         raise ValueError(f"give {path} or {_flag(next(iter(flags)))}, but not both")
@@ -86,11 +113,11 @@ def _positive(name: str, text: str) -> int:
     return size
 
 
-def _dimension(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
+def _sizes(flag: str, text: str) -> tuple[str, Shape]:
+    name, _, sizes = text.rpartition("=")
     if not name:
-        raise ValueError(f"--dim is {text!r}, but must be a name and a size, as in batch=8")
-    return name.strip(), _positive(f"--dim {name}", size)
+        raise ValueError(f"{flag} is {text!r}, but must be a name and a size, as in batch=8")
+    return name.strip(), tuple(_positive(f"{flag} {name}", n) for n in re.split("[xX×]", sizes))
 
 
 def _from_flags(flags: dict[str, str], batch: int | None) -> Layer:
@@ -104,14 +131,17 @@ def _from_flags(flags: dict[str, str], batch: int | None) -> Layer:
     return replace(layer, name=str(layer).split()[0])
 
 
-def _from_file(file: io.BufferedReader, sizes: dict[str, int], batch: int | None) -> Network:
+def _from_file(file: io.BufferedReader, sizes: dict[str, Shape], batch: int | None) -> Network:
+    if file.name.lower().endswith(".keras") or file.peek().startswith(_ZIP_START):
+        return read_keras(file, sizes, batch)
     if file.name.lower().endswith(".onnx") or file.peek().startswith(_ONNX_START):
         try:
             from cliffless._tools.layers.onnx_file import read_onnx
         except ModuleNotFoundError as error:
             raise ValueError(f"reading a model needs {error.name}: pip install onnx") from None
-        return read_onnx(read_at_most(file, _LARGEST_MODEL, "an ONNX model"), sizes, batch)
+        data = read_at_most(file, _LARGEST_MODEL, "an ONNX model")
+        return read_onnx(data, sizes, batch, os.path.dirname(os.path.abspath(file.name)))
     if sizes:
-        raise ValueError("--dim is for an ONNX model, but this is not one")
+        raise ValueError("--shape and --dim are for a model, but this is not one")
     layers = read_csv(read_at_most(file, _LARGEST_TABLE, "a table of layers"))
     return Network(layers if batch is None else [replace(layer, batch=batch) for layer in layers])

@@ -41,6 +41,7 @@ class ConvLayer:
     output_padding: Shape = (0,)
     channels_last: bool = False
     subnormal_share: float = 0.0  # Of the weights, where their values are known.
+    is_quantised: bool = False  # To int8.
 
     def __post_init__(self) -> None:
         for name in _PER_AXIS:
@@ -121,6 +122,7 @@ class RnnLayer:
     projection: int = 0
     unfused_by: str = ""  # Anything else that cuDNN's fused layer lacks, such as "peepholes".
     subnormal_share: float = 0.0
+    is_quantised: bool = False
 
     def __post_init__(self) -> None:
         _check_sizes(self, ("batch", "steps", "input_size", "hidden", "layers"), least=1)
@@ -192,6 +194,16 @@ class Network:
 
     layers: list[Layer] = field(default_factory=list)
     other_operators: Counter[str] = field(default_factory=Counter)
+    left_out: Counter[str] = field(default_factory=Counter)  # Such layers, by why they are missing.
+    calls: dict[str, int] = field(
+        default_factory=dict
+    )  # Of the layers that run in a loop, by name.
+    frameworks: tuple[str, ...] = ()  # "pytorch" or "keras", if the source tells.
+    notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, operator: str, reason: str) -> None:
+        self.other_operators[f"{operator} ({reason})"] += 1
+        self.left_out[reason] += 1
 
 
 def _check_sizes(layer: Layer, names: tuple[str, ...], least: int) -> None:

@@ -1,21 +1,28 @@
-"""Reads the layers of an ONNX model, without loading weights that lie in other files."""
+"""Reads the layers of an ONNX model. Only a run for its shapes loads weights from other files."""
 
 import math
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from cliffless._conv_problem import Shape, spell
+from cliffless._tools.layers import onnx_run
 from cliffless._tools.layers.fields import with_named_padding
 from cliffless._tools.layers.layer import GATES, Cell, ConvLayer, Layer, Network, RnnLayer
 from cliffless._tools.layers.subnormals import subnormal_share
 
-_CONVOLUTIONS = ("Conv", "ConvTranspose")
+# Where each has its weight among its inputs.
+_CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_QUANTISED = "ConvInteger", "QLinearConv", "DynamicQuantizeLSTM"
+_UNKNOWN = "NhwcConv", "NhwcFusedConv", "DeformConv", "AttnLSTM", "ConvTransposeWithDynamicPads"
+_DOMAINS = "", "ai.onnx", "com.microsoft"
 _CELLS: dict[str, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN": "rnn_tanh"}
+_CELLS["DynamicQuantizeLSTM"] = "lstm"
 _FUSED_ACTIVATIONS = {
     "lstm": [b"sigmoid", b"tanh", b"tanh"],
     "gru": [b"sigmoid", b"tanh"],
@@ -27,58 +34,138 @@ _PEEPHOLE_INPUT = 7
 _LONGEST_SHAPE_CONSTANT = 64
 
 
-def read_onnx(data: bytes, sizes: Mapping[str, int], batch: int | None) -> Network:
-    """`sizes` are those of symbolic dimensions.
+class _Call(NamedTuple):
+    input: Shape
+    weight: Shape
+    count: int = 1  # type: ignore[assignment]
+
+
+def read_onnx(
+    data: bytes, sizes: Mapping[str, Shape], batch: int | None, folder: str = "."
+) -> Network:
+    """`sizes` are those of inputs or symbolic dimensions, and `folder` has any external weights.
 
     `batch` is that of the first input's axis that is named so, or else of its first.
     """
-    model = _parse(data)
-    subnormals = _take_weights(model.graph)
+    model = _inlined(_parse(data))
     inputs = _inputs(model.graph)
-    sizes, batch_scale = dict(sizes), (1, 1)
+    symbols, values = _set_inputs(inputs, sizes)
+    batch_scale = 1, 1
     guessed = ""  # The dimension that `batch` sets only because it comes first.
     if batch is not None and inputs and (dimensions := _dimensions(inputs[0])):
         axis = next((d for d in dimensions if "batch" in d.dim_param.lower()), dimensions[0])
         if not axis.dim_param:
             batch_scale = (batch, axis.dim_value)
-        elif axis.dim_param not in sizes:
-            sizes[axis.dim_param] = batch
+        elif axis.dim_param not in symbols:
+            symbols[axis.dim_param] = batch
             guessed = "" if "batch" in axis.dim_param.lower() else axis.dim_param
-    unset = _set_dimensions(model.graph, inputs, sizes)
-    graph = _infer_shapes(model).graph
-    shapes = dict(_known_shapes(graph))
+    unset = _set_dimensions(model.graph, inputs, symbols)
+    nodes = [*_nodes(model.graph)]
+    names = [node.name or "".join(node.output[:1]) or node.op_type for node, _ in nodes]
+    for number, (node, _) in enumerate(nodes):
+        node.name = f"node{number}"  # A profile tells nodes apart by these.
 
+    light = onnx.ModelProto()
+    light.CopyFrom(model)
+    subnormals = _take_weights(light.graph)
+    shapes = dict(_known_shapes(_infer_shapes(light).graph))
+    calls: dict[str, list[_Call] | str] = {
+        node.name: [] if within else _inferred_call(node, shapes)
+        for node, within in nodes
+        if _is_layer(node)
+    }
+    if not all(calls.values()):
+        if unset:
+            flags = " ".join(f"--shape {shlex.quote(f'{name}=1')}" for name in unset)
+            guess = f" (--batch sets {guessed}, unless --shape does)" if guessed else ""
+            raise ValueError(f"the model has symbolic dimensions; set them, as in {flags}{guess}")
+        calls |= _observed_calls(model, inputs, values, folder, calls)
+
+    dequantised = {n.output[0] for n, _ in nodes if n.op_type == "DequantizeLinear" and n.output}
     network = Network()
-    for node in graph.node:
-        is_standard = node.domain in ("", "ai.onnx")
-        if not is_standard or node.op_type not in (*_CONVOLUTIONS, *_CELLS):
-            network.other_operators[_operator(node)] += 1
-            network.other_operators.update(_nested_operators(node))
-            continue
-        name = node.name or "".join(node.output[:1]) or node.op_type
-        operands = [shapes.get(operand) for operand in node.input[:2]]
-        if None in operands and unset:
-            flags = " ".join(f"--dim {dimension}=N" for dimension in unset)
-            guess = f" (--batch sets {guessed}, unless --dim does)" if guessed else ""
-            raise ValueError(f"the model has symbolic dimensions; set them with {flags}{guess}")
-        try:
-            layer = _layer(name, node, shapes)
-        except ValueError as error:
-            raise ValueError(f"node {name}: {error}") from None
-        except (TypeError, IndexError, AttributeError):
-            raise ValueError(f"node {name}: its attributes do not fit a {node.op_type}") from None
-        if isinstance(layer, str):
-            network.other_operators[f"{node.op_type} ({layer})"] += 1
-            continue
-        share = max(subnormals.get(operand, 0.0) for operand in node.input[1:3])
-        if batch is not None and isinstance(layer, RnnLayer) and not network.layers:
-            # The input's first axis may be time.
-            if guessed and layer.steps == batch != layer.batch:
-                raise ValueError(f"{guessed} counts steps, not samples; add --dim {guessed}=N")
-            batch_scale = (batch, layer.batch)
-        scaled = max(layer.batch * batch_scale[0] // batch_scale[1], 1)
-        network.layers.append(replace(layer, batch=scaled, subnormal_share=share))
+    for name, (node, within) in zip(names, nodes, strict=True):
+        found = calls.get(node.name)
+        if node.op_type in _UNKNOWN:
+            network.leave_out(_operator(node), "no model of this operator")
+        elif isinstance(found, str):
+            network.leave_out(node.op_type, found)
+        elif not found:
+            place = " (in a branch that was not taken)" if node.name in calls else within
+            network.other_operators[_operator(node) + place] += 1
+        for call in found if isinstance(found, list) else ():
+            layer = _named_errors(name, node, call)
+            if isinstance(layer, str):
+                network.leave_out(node.op_type, layer)
+                continue
+            if batch is not None and isinstance(layer, RnnLayer) and not network.layers:
+                # The input's first axis may be time.
+                if guessed and layer.steps == batch != layer.batch:
+                    raise ValueError(
+                        f"{guessed} counts steps, not samples; add --shape {guessed}=N"
+                    )
+                batch_scale = (batch, layer.batch)
+            layer = replace(
+                layer,
+                name=name if len(found or ()) == 1 else f"{name} on {spell(call.input)}",
+                batch=max(layer.batch * batch_scale[0] // batch_scale[1], 1),
+                subnormal_share=max(subnormals.get(operand, 0.0) for operand in node.input[1:3]),
+                is_quantised=node.op_type in _QUANTISED or dequantised.issuperset(node.input[:2]),
+            )
+            network.layers.append(layer)
+            if call.count > 1:
+                network.calls[layer.name] = call.count
     return network
+
+
+def _nodes(graph: onnx.GraphProto, within: str = "") -> Iterator[tuple[onnx.NodeProto, str]]:
+    """Also those in the bodies of If, Loop and Scan."""
+    for node in graph.node:
+        yield node, within
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _nodes(attribute.g, f" (inside {node.op_type})")
+
+
+def _is_layer(node: onnx.NodeProto) -> bool:
+    return node.domain in _DOMAINS and node.op_type in (*_CONVOLUTIONS, *_CELLS)
+
+
+def _inferred_call(node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> list[_Call]:
+    names = [*node.input, "", "", "", ""]
+    input, weight = names[0], names[_CONVOLUTIONS.get(node.op_type, 1)]
+    return [_Call(shapes[input], shapes[weight])] if input in shapes and weight in shapes else []
+
+
+def _observed_calls(
+    model: onnx.ModelProto,
+    inputs: list[onnx.ValueInfoProto],
+    values: dict[str, int],
+    folder: str,
+    known: Mapping[str, list[_Call] | str],
+) -> dict[str, list[_Call] | str]:
+    """For the layers that have none yet; or else why they cannot be had."""
+    missing = [node for node, _ in _nodes(model.graph) if known.get(node.name) == []]
+    try:
+        seen = onnx_run.observe(model, inputs, values, folder)
+    except onnx_run.RunFailed as failure:
+        return {node.name: str(failure) for node in missing}
+    return {
+        node.name: [
+            _Call(shapes[0], shapes[_CONVOLUTIONS.get(node.op_type, 1)], count)
+            for shapes, count in seen[node.name].items()
+            if 0 not in shapes[0]
+        ]
+        for node in missing
+    }
+
+
+def _named_errors(name: str, node: onnx.NodeProto, call: _Call) -> Layer | str:
+    try:
+        return _layer(name, node, call.input, call.weight)
+    except ValueError as error:
+        raise ValueError(f"node {name}: {error}") from None
+    except (TypeError, IndexError, AttributeError):
+        raise ValueError(f"node {name}: its attributes do not fit a {node.op_type}") from None
 
 
 def _parse(data: bytes) -> onnx.ModelProto:
@@ -90,7 +177,9 @@ def _parse(data: bytes) -> onnx.ModelProto:
         raise ValueError("this is not an ONNX model, or it is cut short") from None
     if not model.graph.node:
         raise ValueError("this is not an ONNX model, or its graph is empty")
-    for node in model.graph.node:  # Protobuf returns bytes for a string that it cannot decode.
+    for node, _ in _nodes(
+        model.graph
+    ):  # Protobuf returns bytes for a string that it cannot decode.
         if bytes in map(type, (node.name, node.op_type, node.domain, *node.output)):
             raise ValueError("the model is damaged: a name in it is not UTF-8")
     return model
@@ -125,31 +214,68 @@ def _inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return inputs
 
 
+def _set_inputs(
+    inputs: list[onnx.ValueInfoProto], sizes: Mapping[str, Shape]
+) -> tuple[dict[str, int], dict[str, int]]:
+    """Returns the sizes of symbolic dimensions, and the values of scalar inputs."""
+    by_name = {value.name: value for value in inputs}
+    known = {dimension.dim_param for value in inputs for dimension in _dimensions(value)}
+    symbols, values = {}, {}
+    for name, shape in sizes.items():
+        if name not in by_name or (name in known and len(shape) == 1):
+            if name not in known or len(shape) > 1:
+                choices = ", ".join(filter(None, (*by_name, *sorted(known))))
+                raise ValueError(
+                    f"no input or dimension is named {name!r}; the model has {choices}"
+                )
+            symbols[name] = shape[0]
+            continue
+        tensor = by_name[name].type.tensor_type
+        if not tensor.HasField("shape"):
+            tensor.shape.dim.extend(onnx.TensorShapeProto.Dimension(dim_value=n) for n in shape)
+        elif not tensor.shape.dim and len(shape) == 1:
+            values[name] = shape[0]
+            continue
+        declared = [d.dim_param or d.dim_value for d in tensor.shape.dim]
+        if len(declared) != len(shape) or any(
+            isinstance(size, int) and size != given
+            for size, given in zip(declared, shape, strict=True)
+        ):
+            fixed = "×".join(map(str, declared))
+            raise ValueError(f"--shape gives {name} {spell(shape)}, but the model takes {fixed}")
+        symbols |= {s: n for s, n in zip(declared, shape, strict=True) if isinstance(s, str)}
+        for dimension, size in zip(tensor.shape.dim, shape, strict=True):
+            dimension.dim_value = size
+    return symbols, values
+
+
 def _set_dimensions(
     graph: onnx.GraphProto, inputs: list[onnx.ValueInfoProto], sizes: Mapping[str, int]
 ) -> list[str]:
     """Returns the names that are left without a size."""
-    named = (dimension.dim_param for value in inputs for dimension in _dimensions(value))
-    names = [name for name in dict.fromkeys(named) if name]
-    for name in sizes:
-        if name not in names:
-            raise ValueError(
-                f"no dimension is named {name!r}; the model has {', '.join(names) or 'none'}"
-            )
     for value in (*inputs, *graph.value_info, *graph.output):
         for dimension in _dimensions(value):
             if dimension.dim_param in sizes:
                 dimension.dim_value = sizes[dimension.dim_param]
-    return [name for name in names if name not in sizes]
+    named = (dimension.dim_param for value in inputs for dimension in _dimensions(value))
+    return [name for name in dict.fromkeys(named) if name]
+
+
+_REFUSALS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except _REFUSALS as error:
+        raise ValueError(f"the model's functions cannot be inlined: {error}") from None
 
 
 def _infer_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
         return onnx.shape_inference.infer_shapes(model, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as bad:
-        raise ValueError(f"the model's shapes cannot be inferred: {bad}") from None
+    except _REFUSALS:
+        return model  # A run may still find them.
 
 
 def _known_shapes(graph: onnx.GraphProto) -> Iterator[tuple[str, Shape]]:
@@ -165,22 +291,12 @@ def _operator(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
 
 
-def _nested_operators(node: onnx.NodeProto) -> Iterator[str]:
-    """Those in the bodies of If, Loop and Scan, which run an unknown number of times."""
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield f"{_operator(inner)} (inside {node.op_type})"
-            yield from _nested_operators(inner)
-
-
-def _layer(name: str, node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> Layer | str:
+def _layer(name: str, node: onnx.NodeProto, input: Shape, weight: Shape) -> Layer | str:
     """The layer, or the reason why it cannot be described."""
-    if node.input[0] not in shapes or node.input[1] not in shapes:
-        return "shape unknown"
-    input, weight = shapes[node.input[0]], shapes[node.input[1]]
     attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
     if node.op_type in _CELLS:
-        return _rnn(name, node, input, weight, attributes)
+        is_transposed = node.op_type == "DynamicQuantizeLSTM"
+        return _rnn(name, node, input, (weight[0], weight[1 + is_transposed]), attributes)
     if len(input) > 5:
         return "over 3 spatial axes"
     return _conv(name, node.op_type == "ConvTranspose", input, weight, attributes)
@@ -248,7 +364,7 @@ def _rnn(
     fused = _FUSED_ACTIVATIONS[cell]
     obstacles = {
         "its activations": activations not in ([], fused, fused * 2),
-        "peepholes": any(node.input[_PEEPHOLE_INPUT:]),
+        "peepholes": any(node.input[_PEEPHOLE_INPUT:][:1]),
         "coupled input and forget gates": attributes.get("input_forget"),
         "clipping": "clip" in attributes,
         "linear_before_reset=0": cell == "gru" and not attributes.get("linear_before_reset"),

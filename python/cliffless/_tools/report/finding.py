@@ -1,6 +1,6 @@
 """One thing that a command found, with its evidence and what to do about it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ class Finding:
     summary: str = ""  # The sentence that heads it. Without one, the subject does.
     code: str = ""  # Lines to copy, shown as they are.
     details: Mapping[str, Any] = field(default_factory=dict)  # Further JSON keys.
+    remedy_lines: Sequence[str] = ()  # `remedy` in parts, to be shown one to a line.
 
     @property
     def headline(self) -> str:

@@ -60,7 +60,8 @@ def _findings(report: Report) -> Markup:
 
 
 def _finding(finding: Finding) -> Markup:
-    parts = (("evidence", finding.evidence), ("remedy", _with_code(finding.remedy)))
+    remedies = (("remedy", _with_code(text)) for text in finding.remedy_lines or [finding.remedy])
+    parts = ("evidence", finding.evidence), *remedies
     code = Markup("\n".join(map(join, plain_lines(finding.code))))
     return tag(
         "article",

@@ -100,7 +100,8 @@ def print_json(data: Mapping[str, Any]) -> None:
 
 def _print_body(finding: Finding) -> None:
     out = console()
-    for label, text in (("evidence", finding.evidence), ("remedy", finding.remedy)):
+    remedies = (("remedy", text) for text in finding.remedy_lines or [finding.remedy])
+    for label, text in (("evidence", finding.evidence), *remedies):
         for line in _wrap(out, text, out.width - len(_INDENT)) if text else ():
             margin = f"  {label}".ljust(len(_INDENT))
             out.print(Text.assemble((margin, "dim"), line), soft_wrap=True)

@@ -1,5 +1,7 @@
 """Where a script's steps end, and when enough of them have been recorded."""
 
+import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,13 +19,23 @@ class Return(NamedTuple):
 
 
 def step_ends(returns: Sequence[Return]) -> list[int]:
-    """Where owners take turns, as a critic and a generator do, the last to join ends each step."""
-    order: dict[int, int] = {}
-    last_to_join = None
-    for owner, _ in returns:
-        if order.setdefault(owner, len(order)) < len(order) - 1:
-            last_to_join = next(reversed(order))
-    return [time_ns for owner, time_ns in returns if last_to_join in (None, owner)]
+    """Where owners take turns, as an encoder and a decoder do, a step is one round of them.
+
+    Where one has finished before the next begins, as with preprocessing, the slowest has the steps.
+    """
+    turns = [[*turn] for _, turn in itertools.groupby(returns, lambda each: each.owner)]
+    counts = Counter(turn[0].owner for turn in turns)
+    if recurring := [owner for owner, count in counts.items() if count > 1]:
+        # The one that goes before the first's latest turn closes a round, unless it is made anew.
+        closers = [a[0].owner for a, b in itertools.pairwise(turns) if b[0].owner == recurring[0]]
+        is_anew = len(closers) > 1 and counts[closers[-1]] == 1
+        closer = recurring[-1] if is_anew else closers[-1]
+        ends = [turn[-1] for turn in turns if turn[0].owner == closer]
+    elif repeated := [turn for turn in turns if len(turn) > 1]:
+        ends = max(repeated, key=lambda turn: turn[-1].time_ns - turn[0].time_ns)
+    else:
+        ends = [*returns]
+    return [end.time_ns for end in ends]
 
 
 @dataclass

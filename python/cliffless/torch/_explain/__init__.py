@@ -47,7 +47,9 @@ def explain(
         raise TypeError(f"explain: the model is a {type(model).__name__}, not an nn.Module")
     chosen = choose_device(str(device))
     target = Target(chosen, choose_dtype(None if dtype is None else str(dtype), chosen))
-    analysis = analyse(trace(model, example_inputs), target)
+    network = trace(model, example_inputs)
+    network.frameworks = ("pytorch",)
+    analysis = analyse(network, target)
     with contextlib.redirect_stdout(io.StringIO()) as text:
         present.show(analysis)
     return Explanation(present.to_json(analysis), text.getvalue().strip())

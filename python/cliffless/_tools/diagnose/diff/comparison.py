@@ -6,7 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from cliffless._tools.diagnose.cause import Cause, host_activity, microseconds, time
+from cliffless._tools.diagnose.cause import (
+    Cause,
+    host_activity,
+    how_to_record_host,
+    microseconds,
+    time,
+)
 from cliffless._tools.diagnose.changes import Change, operator_changes
 from cliffless._tools.diagnose.columns import inside
 from cliffless._tools.diagnose.diff import setups
@@ -21,9 +27,10 @@ _LEAST_PART = 0.05  # Of the whole change: less is not its cause.
 # Of the earlier step, for evidence that is only time on the host, which two healthy runs differ in.
 _LEAST_ON_HOST = 0.15
 _LEAST_HOST_NS = 1_000_000
-_STRUCTURAL = ("slow_fallback", "layout_churn", "cpu_fallback")
+_STRUCTURAL = ("slow_fallback", "layout_churn", "cpu_fallback", "transfer_bound", "padding")
 _SLOW_WITH_THE_REST = ("layout_churn", "input_bound")
-_TAKES_OPERATORS = ("layout_churn", "cpu_fallback")  # Their operators are not counted again.
+# Their operators are not counted again.
+_TAKES_OPERATORS = ("layout_churn", "cpu_fallback", "transfer_bound")
 
 
 def slowdown_findings(before: Job, after: Job) -> list[Finding]:
@@ -69,6 +76,8 @@ class _Comparison:
             if kind == "cold_start" or (kind in ("drift", "slow_fallback") and was_notable):
                 continue
             if kind in ("straggler", "communication") and not (is_notable or self.new.on_gpu):
+                continue
+            if kind in ("transfer_bound", "padding") and not is_notable:
                 continue
             if kind == "drift" and causes:
                 growth = self.new.step_time - max(self.new.step_times.min(), self.old.step_time)
@@ -208,7 +217,7 @@ class _Comparison:
                 subject,
                 f"between operators a step spends {time(np.median(later))}, up from "
                 f"{time(np.median(earlier))}",
-                "look for Python work or waiting that was added; with_stack=True records it",
+                f"look for Python work or waiting that was added; {how_to_record_host(self.new)}",
                 microseconds(growth),
                 self._rank,
                 summary=f"Time goes to {subject}: {time(growth)} more a step.",

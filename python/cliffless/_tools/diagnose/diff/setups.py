@@ -53,8 +53,8 @@ def _hardware(job: Job) -> dict[str, str]:
     run = job.runs[0]
     trace, names = run.trace, sorted({run.device_name for run in job.runs})
     return {
-        "device": "GPU" if run.on_gpu else "CPU",
-        "GPU": ", ".join(names) if run.on_gpu and trace.devices else "",
+        "device": run.unit,
+        run.unit: ", ".join(names) if run.on_gpu and trace.listed_devices else "",
         "world size": str(trace.world_size or (1 if trace.format == "pytorch" else "")),
         "instruction set": str(trace.metadata.get("isa", "")),
         "threads": str(trace.metadata.get("threads", "")),
@@ -64,4 +64,4 @@ def _hardware(job: Job) -> dict[str, str]:
 def _software(job: Job) -> dict[str, str]:
     trace = job.runs[0].trace
     versions = {f"{name} version": value for name, value in trace.versions.items()}
-    return {"framework": trace.format, "backend": trace.backend, **versions}
+    return {"framework": trace.framework, "backend": trace.backend, **versions}

@@ -15,7 +15,7 @@ _LEAST_NOTABLE_NS = 400_000_000  # Any first step may take a little less, to loa
 _COLD_STEP_FACTOR = 3  # Noise alone can double a step.
 _TRIAL_FACTOR = 3  # Autotuning launches at least this many kernels for each one that it keeps.
 _MUCH = 0.3  # Of the cold time: enough to name its nature.
-_COMPILES = r"(?i)dynamo|compile(?!d)|inductor|^create:|ModuleLoad|LibraryLoad|nvrtc|^Xla.*Compile"
+_COMPILES = r"(?i)dynamo|compile(?!d)|inductor|^create:|ModuleLoad|LibraryLoad|nvrtc|^PjitFunction"
 _CALLS_NAMED = 3
 
 
@@ -28,9 +28,10 @@ def find(run: Run, idle: Intervals) -> Iterator[Cause]:
     if not cold.length:
         return
     lost = (run.cold - first_steps).length + (times[is_cold] - run.step_time).sum()
+    doing = "compiling" if trace.format == "xspace" else "mostly in the GPU's driver"
     facts = [
         f"the first {trace.name_of(event)} takes {time(trace.duration[event])}, "
-        + (f"later {time(trace.duration[later])}" if later >= 0 else "mostly in the GPU's driver")
+        + (f"later {time(trace.duration[later])}" if later >= 0 else doing)
         for event, later in run.cold_calls[:_CALLS_NAMED]
     ]
     if is_cold.any():
@@ -56,7 +57,7 @@ def _nature(run: Run, cold: Intervals) -> tuple[str, list[str], str]:
         name, spent = run.longest_during(compiling, cold)
         remedy = "keep the compiler's cache between runs, and shapes fixed"
         return "compilation", [f"{name} takes {time(spent)}"], remedy
-    if run.on_gpu and _tries_kernels(run):
+    if run.on_gpu and trace.framework == "pytorch" and _tries_kernels(run):
         remedy = "if shapes vary or the run is short, set torch.backends.cudnn.benchmark = False"
         return "autotuning", ["first calls launch many more kernels than later ones"], remedy
     remedy = "to serve requests, keep the process alive and warm it with a dummy input"

@@ -22,7 +22,7 @@ _GRAPH_COPY = r"^Memcpy(To|From)Host|^MEMCPY(DtoH|HtoD)|^_(Send|Recv)$"
 
 def find(run: Run, idle: Intervals) -> Iterator[Cause]:
     trace = run.trace
-    if trace.format == "pytorch":
+    if trace.framework == "pytorch":
         if not run.on_gpu:
             return
         on_cpu = _heavy_operators(run)
@@ -48,7 +48,7 @@ def find(run: Run, idle: Intervals) -> Iterator[Cause]:
         f"{subject}{node}; copies to and from the host take {time(copying.length)} more, "
         f"in {int(copies.sum())} calls",
         "keep this work on the GPU: look for .cpu(), .numpy() and tensors made without device="
-        if trace.format == "pytorch"
+        if trace.framework == "pytorch"
         else "replace the operator, or change its number type or version to one that has a GPU "
         "kernel; the framework's placement log names each node that it leaves on the CPU",
         microseconds(lost.length),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from cliffless._tools.diagnose.cause import Cause, microseconds, short, time
+from cliffless._tools.diagnose.cause import Cause, how_to_record_host, microseconds, short, time
 from cliffless._tools.diagnose.costs import operator_costs
 from cliffless._tools.diagnose.run import Run
 from cliffless._tools.diagnose.traces import Intervals
@@ -87,5 +87,5 @@ def _what_grew(run: Run, rise: float) -> tuple[str, str]:
     return (
         "the added time is outside any operator",
         "look for Python work that grows with the history, such as logging or garbage collection; "
-        "record with with_stack=True to see it",
+        f"to see it, {how_to_record_host(run)}",
     )

@@ -12,6 +12,14 @@ from cliffless._tools.report import Finding, count
 _NOTABLE = 0.15
 _REFILL_NS = 2_000_000  # A pause that outlasts the wait by more than this has another cause.
 _WAITS = r"(Stream|Device|Event|Ctx)Synchronize|^(cuda|hip)Memcpy(WithStream|DtoH)?$"
+_IN_PYTORCH = (
+    "read results less often: keep sums on the GPU, call .item() or .cpu() every few hundred "
+    "steps, avoid masks and branches that depend on a tensor's values, and copy from pinned "
+    "memory with non_blocking=True"
+)
+_ELSEWHERE = (
+    "read results less often: keep sums on the GPU, and fetch or print them every few hundred steps"
+)
 
 
 def find(run: Run, idle: Intervals) -> Iterator[Cause]:
@@ -48,9 +56,7 @@ def find(run: Run, idle: Intervals) -> Iterator[Cause]:
         subject,
         f"the host blocks {count(len(callers), 'time')}, for {time(blocked.sum())} in all, "
         f"and the GPU then idles for {time(drained.length)} until it is given more work",
-        "read results less often: keep sums on the GPU, call .item() or .cpu() every few hundred "
-        "steps, avoid masks and branches that depend on a tensor's values, and copy from pinned "
-        "memory with non_blocking=True",
+        _IN_PYTORCH if trace.framework == "pytorch" else _ELSEWHERE,
         microseconds(drained.length),
         summary=f"{subject} makes the host wait, and the GPU runs dry: "
         f"{portion(run, drained.length)}.",

@@ -45,7 +45,7 @@ def find(run: Run, idle: Intervals) -> Iterator[Cause]:
             "prepare the next input while the model works, as a DataLoader with workers does"
             + ", or move decoding and resizing to the GPU" * run.on_gpu
         )
-    summary = f"The {'GPU' if run.on_gpu else 'model'} waits for data"
+    summary = f"The {run.unit if run.on_gpu else 'model'} waits for data"
     finding = Finding(
         "input_bound",
         subject,

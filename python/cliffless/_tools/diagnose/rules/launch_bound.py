@@ -4,46 +4,58 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cliffless._tools.diagnose.cause import Cause, host_activity, microseconds, portion, time
+from cliffless._tools.diagnose import xla
+from cliffless._tools.diagnose.cause import (
+    Cause,
+    host_activity,
+    how_to_record_host,
+    microseconds,
+    portion,
+    time,
+)
 from cliffless._tools.diagnose.run import Run
-from cliffless._tools.diagnose.traces import Category, Intervals
+from cliffless._tools.diagnose.traces import Category, Intervals, Times
 from cliffless._tools.report import Finding, percent
 
 # The profiler itself slows the host, and two windows of one healthy run differ by 8 points.
 _NOTABLE = 0.3
 _LONG_PAUSE_NS = 2_000_000  # No launch takes this long, so the host was doing something else.
+_FEWEST_PROGRAMS = 10  # In a step. With more, the model is not compiled as a whole.
+_LAUNCH_LESS = {
+    "pytorch": 'torch.compile(mode="reduce-overhead"), {graphs}, a fused optimizer',
+    "jax": "jax.lax.scan over several steps, and no reading of results in between",
+    "tensorflow": "tf.function with jit_compile=True, and steps_per_execution in Keras",
+    "pytorch/xla": "one torch_xla.sync() a step, and no .item() in between",
+}
 
 
 def find(run: Run, idle: Intervals) -> Iterator[Cause]:
     trace = run.trace
+    programs = xla.dispatches(trace) & run.counted
+    is_eager = programs.sum() >= _FEWEST_PROGRAMS * len(run.step_times)
     kernels = trace.duration[trace.of(Category.KERNEL) & run.work & run.counted]
-    if not len(kernels):
+    if not run.on_gpu and is_eager:
+        idle &= trace.intervals(programs)
+    elif not len(kernels):
         return
-    if run.steps.source == "whole":  # The trace may begin long before the work, or end long after.
+    elif (
+        run.steps.source == "whole"
+    ):  # The trace may begin long before the work, or end long after.
         idle = idle.clip(int(trace.busy.start[0]), int(trace.busy.end[-1])) if trace.busy else idle
     if not idle.length:
         return
-    is_long = idle.end - idle.start >= _LONG_PAUSE_NS
-    pauses = Intervals(idle.start[is_long], idle.end[is_long])
-    evidence = (
-        f"the GPU is idle for {percent(run.share(run.idle))} of the time, between "
-        f"{len(kernels):,} kernels with a median length of {time(np.median(kernels))}"
-    )
-    if 2 * pauses.length > idle.length:
-        doing = host_activity(run, pauses)
-        subject = doing or "host code"
-        summary = f"The GPU waits while the host is busy{f' in {doing}' if doing else ''}"
-        evidence += f"; pauses of over {time(_LONG_PAUSE_NS)} add up to {time(pauses.length)}"
-        remedy = "shorten that work, or move it to another thread" + (
-            "" if doing else "; record with with_stack=True to see what it is"
+    if is_eager:
+        subject, summary = (
+            "op-by-op dispatch",
+            f"The {run.unit} waits for JAX to dispatch operations",
         )
+        evidence = (
+            f"{int(xla.dispatches(trace).sum()):,} small programs are dispatched one by one, and "
+            f"the {run.unit} is idle for {percent(run.share(run.idle))} of the time"
+        )
+        remedy = "wrap the whole step in jax.jit"
     else:
-        subject, summary = "kernel launches", "The GPU waits for the host to launch kernels"
-        remedy = "give each launch more work with a larger batch, or launch less: " + (
-            'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer'
-            if trace.format == "pytorch"
-            else "compile the graph, or capture it as a CUDA graph"
-        )
+        subject, summary, evidence, remedy = _waiting_for_host(run, idle, kernels)
     finding = Finding(
         "launch_bound",
         subject,
@@ -53,3 +65,28 @@ def find(run: Run, idle: Intervals) -> Iterator[Cause]:
         summary=f"{summary}: {portion(run, idle.length)}.",
     )
     yield Cause(finding, run.lasting_share(idle) >= _NOTABLE, run, idle)
+
+
+def _waiting_for_host(run: Run, idle: Intervals, kernels: Times) -> tuple[str, str, str, str]:
+    trace, unit = run.trace, run.unit
+    is_long = idle.end - idle.start >= _LONG_PAUSE_NS
+    pauses = Intervals(idle.start[is_long], idle.end[is_long])
+    evidence = (
+        f"the {unit} is idle for {percent(run.share(run.idle))} of the time, between "
+        f"{len(kernels):,} kernels with a median length of {time(np.median(kernels))}"
+    )
+    if 2 * pauses.length <= idle.length:
+        graphs = "HIP graphs" if run.is_on_amd else "CUDA graphs"
+        ways = _LAUNCH_LESS.get(trace.framework, "compile the graph, or replay it with {graphs}")
+        remedy = "give each launch more work with a larger batch, or launch less: "
+        summary = f"The {unit} waits for the host to launch kernels"
+        return "kernel launches", summary, evidence, remedy + ways.format(graphs=graphs)
+    evidence += f"; pauses of over {time(_LONG_PAUSE_NS)} add up to {time(pauses.length)}"
+    if not (run.on_host | trace.of(Category.RUNTIME, Category.PYTHON)).any():
+        summary = f"The {unit} is idle, and no host event says why"
+        return "idle time", summary, evidence, f"record the host too: {how_to_record_host(run)}"
+    doing = host_activity(run, pauses)
+    summary = f"The {unit} waits while the host is busy{f' in {doing}' if doing else ''}"
+    remedy = "shorten that work, or move it to another thread"
+    remedy += "" if doing else f"; to see what it is, {how_to_record_host(run)}"
+    return doing or "host code", summary, evidence, remedy

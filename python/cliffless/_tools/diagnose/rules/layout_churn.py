@@ -37,7 +37,7 @@ def find(run: Run, idle: Intervals) -> Iterator[Cause]:
         "keep one layout throughout: "
         + (
             "move the model and its inputs to memory_format=torch.channels_last"
-            if trace.format == "pytorch"
+            if trace.framework == "pytorch"
             else "use channels-last from the input on, and convert constant weights once"
         ),
         microseconds(converting.length),

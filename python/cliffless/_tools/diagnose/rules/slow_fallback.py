@@ -27,12 +27,14 @@ _SLOW_CONVOLUTION = (
 )
 _FAST_LIBRARY = r"^aten::(mkldnn|cudnn|miopen)_(convolution|rnn)|^aten::_cudnn_rnn"
 _SMALL_INPUT = 20480  # Elements, up to which PyTorch prefers its own kernel for a single image.
+_SMALL_BATCH = 16  # Below this, it does so for a 1×1 layer on one thread.
+_NEVER = 2.0  # A share that makes no finding.
 _SMALL_CALL_NS = 200_000  # The same choice, judged by time where shapes are missing.
 _RECURRENT = r"^aten::(lstm|gru|rnn_tanh|rnn_relu)$"
 _CELL = r"^aten::(lstm|gru|rnn_tanh|rnn_relu)_cell$"
 _TIME_STEP = r"^aten::(_thnn_fused_(lstm|gru)_cell|tanh_?|relu_?)$"
 _LEAST_TIME_STEPS = 8  # Over fewer, fusing gains little.
-_OUR_KERNELS = "`cliffless run` has a fast float32 kernel for every such layer on a CPU"
+_OUR_KERNELS = "`cliffless run` has a fast kernel for every such layer on a CPU"
 
 
 class _Fallback(NamedTuple):
@@ -125,7 +127,7 @@ def _pytorch_convolutions(run: Run) -> Iterator[_Calls]:
             is_large = trace.duration[events] >= _SMALL_CALL_NS
             events = events[per_group if has_library else per_group | is_large]
         if len(events) and (run.on_gpu or not _is_deliberate(shape)):
-            fallback = _why_convolution(run, shape, kernel, has_library)
+            fallback = _why_convolution(run, shape, kernel, has_library, parts[first] > 2)
             events = np.concatenate([events, *followers.pop(_layer_of(shape), [])])
             yield _Calls(fallback, kernel, str(shape or ""), events)
 
@@ -136,15 +138,26 @@ def _layer_of(shape: Geometry | None) -> object:
 
 def _is_deliberate(shape: Geometry | None) -> bool:
     """A plain matrix product, or an input too small to repay oneDNN's set-up."""
-    if shape is None or shape.groups > 1 or shape.transposed:
+    if shape is None or shape.groups > 1:
         return False
-    is_pointwise = max((*shape.weight[2:], *shape.stride)) == 1
-    return is_pointwise or (shape.input[0] == 1 and math.prod(shape.input) <= _SMALL_INPUT)
+    is_small = shape.input[0] == 1 and math.prod(shape.input[:4]) <= _SMALL_INPUT
+    return _is_pointwise(shape) or is_small
 
 
-def _why_convolution(run: Run, shape: Geometry | None, kernel: str, has_library: bool) -> _Fallback:
+def _is_pointwise(shape: Geometry) -> bool:
+    """As PyTorch judges it, by the last two axes."""
+    return max((*shape.weight[2:][-2:], *shape.stride, *shape.dilation)) == 1
+
+
+def _library(run: Run) -> str:
+    return ("MIOpen" if run.is_on_amd else "cuDNN") if run.on_gpu else "oneDNN"
+
+
+def _why_convolution(
+    run: Run, shape: Geometry | None, kernel: str, has_library: bool, is_grouped: bool
+) -> _Fallback:
     dtype = shape.dtype if shape else ""
-    library, switch = ("cuDNN", "cudnn") if run.on_gpu else ("oneDNN", "mkldnn")
+    library, switch = _library(run), "cudnn" if run.on_gpu else "mkldnn"
     if "naive_conv" in kernel:
         condition = "MIOpen found no tuned kernel for the shape, layout and number type"
         remedy = "set torch.backends.cudnn.benchmark = True, or try the other memory format"
@@ -154,6 +167,16 @@ def _why_convolution(run: Run, shape: Geometry | None, kernel: str, has_library:
     elif not run.on_gpu and dtype not in ("", "float"):
         condition = f"oneDNN has no {dtype} convolution on this CPU"
         remedy = "convert the model and its inputs to float32"
+    elif not run.on_gpu and shape and _is_pointwise(shape) and shape.input[0] < _SMALL_BATCH:
+        condition = "on one thread, PyTorch runs a 1×1 layer on its own kernel, group by group"
+        remedy = f"use more threads, or a batch of {_SMALL_BATCH}"
+    elif not run.on_gpu and shape is None:
+        condition = (
+            "either oneDNN is switched off, or PyTorch prefers its own kernel, as it does for "
+            "small inputs at batch 1 and for 1×1 layers on one thread"
+        )
+        remedy = "record with record_shapes=True, which tells the two apart"
+        return _Fallback("convolution", condition, remedy, _NOTABLE if is_grouped else _NEVER)
     elif not has_library:
         condition = f"no layer uses {library}, so it is switched off or missing from this build"
         remedy = f"check that torch.backends.{switch}.enabled is True and is_available() too"
@@ -167,7 +190,7 @@ def _why_convolution(run: Run, shape: Geometry | None, kernel: str, has_library:
 def _unfused_layers(run: Run) -> Iterator[_Calls]:
     trace = run.trace
     operators = run.operators & run.counted
-    fused = "use nn.LSTM or nn.GRU, without projections, with cuDNN enabled"
+    fused = f"use nn.LSTM or nn.GRU, without projections, with {_library(run)} enabled"
     remedy = fused if run.on_gpu else f"{_OUR_KERNELS}, with recurrent dropout too"
     recurrent = trace.named(_RECURRENT) & operators
     within = inside(trace, recurrent)
@@ -176,7 +199,7 @@ def _unfused_layers(run: Run) -> Iterator[_Calls]:
     for events in each_kind(trace, layers[rounds >= _LEAST_TIME_STEPS]):
         name = trace.name_of(events[0])
         condition = (
-            "cuDNN is switched off, or declined the layer"
+            f"{_library(run)} is switched off, or declined the layer"
             if run.on_gpu
             else "PyTorch fuses only a float32 LSTM without projections or packing on a CPU, "
             "and only with oneDNN"
@@ -187,7 +210,8 @@ def _unfused_layers(run: Run) -> Iterator[_Calls]:
     cells = trace.named(f"{_CELL}|^aten::_thnn_fused_(lstm|gru)_cell$") & operators & ~within
     cells = outermost(trace, cells)
     if cells.sum() >= _LEAST_TIME_STEPS * len(run.step_times):
-        loop = _Fallback("recurrent layer", "a loop calls a cell for each time step", fused)
+        advice = fused if run.on_gpu else f"use nn.LSTM or nn.GRU; {_OUR_KERNELS}"
+        loop = _Fallback("recurrent layer", "a loop calls a cell for each time step", advice)
         yield from _each_shape(run, cells, loop)
 
     attention = _ATTENTION_ON_GPU if run.on_gpu else _ATTENTION_ON_CPU
@@ -247,7 +271,7 @@ def _why_onednn(shape: Geometry | None, layouts: str) -> tuple[str, str]:
 
 def _graph_loops(run: Run) -> Iterator[_Calls]:
     trace = run.trace
-    if trace.format != "tensorflow":
+    if trace.framework != "tensorflow":
         return
     examples, kinds = by_kind(trace, np.arange(len(trace), dtype=np.int32))
     layers = [
@@ -260,6 +284,11 @@ def _graph_loops(run: Run) -> Iterator[_Calls]:
         "right-padded masks, no unrolling and no recurrent dropout",
         "meet those conditions, most often by setting recurrent_dropout=0",
     )
+    if not run.on_gpu:
+        fallback = fallback._replace(
+            condition="it runs as a while loop, since TensorFlow fuses it only on a GPU",
+            remedy=f"switch to Keras's torch or jax backend, where {_OUR_KERNELS}",
+        )
     for name in filter(None, np.unique(names).tolist()):
         events = np.flatnonzero((names == name)[kinds] & run.counted)
         if len(events):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from cliffless._tools.layers import ConvLayer, Layer, RnnLayer
+from cliffless._tools.layers.layer import ConvLayer, Layer, RnnLayer
 
 FIELDS = ("groups", "channels", "in_channels", "out_channels", "kernel", "batch", "hidden")
 
