@@ -5,8 +5,6 @@
 
 #include <vector>
 
-#include "addressed_plan.h"
-#include "cliffless/conv.h"
 #include "dims_caster.h"
 #include "layout.h"
 #include "machine.h"
@@ -63,6 +61,13 @@ class AddressedConv final : public AddressedPlan {
 };
 
 }  // namespace
+
+std::unique_ptr<AddressedPlan> make_conv_plan(const ConvProblem& problem, ConvPass pass,
+                                              const ConvStrides& strides, NumberType type,
+                                              Executor& executor) {
+  return std::make_unique<AddressedConv>(problem, pass, strides, 1, &executor, ConvAlgorithm::kAuto,
+                                         type);
+}
 
 void bind_conv(nb::module_& module) {
   nb::enum_<ConvPadding>(module, "ConvPadding")

@@ -13,6 +13,7 @@
 #include "cuda.h"
 #include "gil.h"
 #include "graph.h"
+#include "jax/module.h"
 #include "norm.h"
 #include "operations.h"
 #include "pool.h"
@@ -67,5 +68,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   cliffless::binding::bind_graph(module);
   cliffless::binding::bind_cuda(module);
   cliffless::binding::bind_torch(module);
+#ifdef CLIFFLESS_WITH_JAX
+  cliffless::binding::bind_jax(module);
+#endif
   cliffless::binding::bind_trace(module);
 }

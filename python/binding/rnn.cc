@@ -11,8 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "addressed_plan.h"
-#include "cliffless/rnn.h"
 #include "dims_caster.h"
 #include "layout.h"
 #include "machine.h"
@@ -120,9 +118,16 @@ class SlotReader {
 
 class AddressedRnn final : public AddressedPlan {
  public:
+  AddressedRnn(const RnnProblem& problem, std::span<const Layout> layouts, bool is_backward,
+               Executor* executor)
+      : plan_(problem, machine_for(executor)),
+        is_backward_(is_backward),
+        executor_(executor),
+        layouts_(layouts.begin(), layouts.end()) {}
+
   AddressedRnn(const RnnProblem& problem, const std::vector<std::pair<Dims, Dims>>& layouts,
                bool is_backward, Executor* executor, const std::vector<NumberType>& types)
-      : plan_(problem, machine_for(executor)), is_backward_(is_backward), executor_(executor) {
+      : AddressedRnn(problem, {}, is_backward, executor) {
     layouts_.reserve(layouts.size());
     for (const auto& [shape, strides] : layouts) layouts_.push_back({shape, strides});
     for (std::size_t slot = 0; slot < types.size(); ++slot) layouts_.at(slot).type = types[slot];
@@ -174,6 +179,12 @@ class AddressedRnn final : public AddressedPlan {
 };
 
 }  // namespace
+
+std::unique_ptr<AddressedPlan> make_rnn_plan(const RnnProblem& problem,
+                                             std::span<const Layout> layouts, bool is_backward,
+                                             Executor& executor) {
+  return std::make_unique<AddressedRnn>(problem, layouts, is_backward, &executor);
+}
 
 void bind_rnn(nb::module_& module) {
   nb::enum_<RnnCell>(module, "RnnCell")

@@ -1,6 +1,9 @@
 #include "workspace.h"
 
 #include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
 
 #include "cliffless/machine.h"
 
@@ -21,6 +24,16 @@ struct Buffer {
 
 thread_local Buffer buffer;
 
+struct Spares {
+  std::mutex mutex;
+  std::vector<Buffer> buffers;
+};
+
+Spares& spares() {
+  static Spares& all = *new Spares;  // A framework's threads may outlive static objects.
+  return all;
+}
+
 }  // namespace
 
 Workspace::Workspace(std::size_t bytes) {
@@ -33,6 +46,18 @@ Workspace::Workspace(std::size_t bytes) {
 
 Workspace::~Workspace() {
   if (buffer.size > most_kept_bytes()) buffer = {};
+}
+
+SharedWorkspace::SharedWorkspace() {
+  const std::scoped_lock lock(spares().mutex);
+  if (spares().buffers.empty() || buffer.size > 0) return;
+  buffer = std::move(spares().buffers.back());
+  spares().buffers.pop_back();
+}
+
+SharedWorkspace::~SharedWorkspace() {
+  const std::scoped_lock lock(spares().mutex);
+  if (buffer.size > 0) spares().buffers.push_back(std::exchange(buffer, {}));
 }
 
 }  // namespace cliffless::binding

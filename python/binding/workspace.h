@@ -20,4 +20,14 @@ class Workspace {
   std::span<std::byte> bytes_;
 };
 
+// While it lives, this thread's buffer is one of those that all threads share. For a caller whose
+// calls move among many threads, each of which would otherwise keep its own.
+class SharedWorkspace {
+ public:
+  SharedWorkspace();
+  SharedWorkspace(const SharedWorkspace&) = delete;
+  SharedWorkspace& operator=(const SharedWorkspace&) = delete;
+  ~SharedWorkspace();
+};
+
 }  // namespace cliffless::binding

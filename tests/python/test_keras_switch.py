@@ -49,8 +49,8 @@ def test_the_choice_made_for_pytorch_is_kept():
 
 
 def test_another_backend_gets_one_message_and_no_change(monkeypatch):
-    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
-    cause = "the backend is jax; set KERAS_BACKEND=torch"
+    monkeypatch.setattr(keras.backend, "backend", lambda: "tensorflow")
+    cause = "the backend is tensorflow; set KERAS_BACKEND=torch"
     _switch._warn_once.cache_clear()
     before = attributes()
     with warnings.catch_warnings(record=True) as messages:

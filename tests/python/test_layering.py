@@ -25,8 +25,8 @@ INCLUDES = {
     "src/onnxruntime": {"cliffless", "graph"},
     "src/cuda": {"cliffless", "base"},
     "src/trace": {"protozero", "rapidjson"},
-    "python/binding": {"cliffless", "base", "cuda", "trace", "nanobind", "torch"}
-    | {f"cpu/{name}" for name in OPERATIONS},
+    "python/binding": {"cliffless", "base", "cuda", "trace", "nanobind", "torch", "jax", "xla"}
+    | {f"cpu/{name}" for name in ("runtime", *OPERATIONS)},
 }
 TUNED_SIZES = "cpu/cost/blocking.h"  # Constants alone, which the kernels may read too.
 SYSTEM_FOLDERS = {"linux", "sys"}
@@ -34,10 +34,10 @@ SYSTEM_FOLDERS = {"linux", "sys"}
 # A part of the package may import only from the layers before its own.
 LAYERS = [
     {"_native", "_tools.report", "_tools.allocator", "_tools.__init__", "_torch_internals"},
-    {"_conv_problem", "onnxruntime"},
+    {"_conv_problem", "_declined", "onnxruntime"},
     {"_arrays", "_tools.layers"},
     {"_conv", "_tools.explain", "_tools.doctor"},
-    {"torch", "_tools.diagnose"},
+    {"torch", "jax", "_tools.diagnose"},
     {"keras", "_tools.bench"},
     {"_tools.run"},
     {"_cli"},

@@ -1,4 +1,4 @@
-"""Runs unchanged Keras 3 models on cliffless's kernels, through Keras's torch backend."""
+"""Runs unchanged Keras 3 models on cliffless's kernels, on its torch and jax backends."""
 
 from cliffless.keras._switch import disable, enable
 

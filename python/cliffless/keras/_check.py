@@ -14,10 +14,8 @@ from torch import Tensor
 from cliffless._native.torch import Tally
 from cliffless.keras._internals import Unknown, find
 from cliffless.keras._patch import Function, Patch
+from cliffless.keras._trial_layers import TOLERANCE, parameters
 from cliffless.torch._core import calls, stats
-
-# Far above rounding, and far below what any change of formula gives.
-_TOLERANCE = 1e-4
 
 _verdicts: dict[tuple[Patch, Function], str | None] = {}
 
@@ -46,7 +44,7 @@ def _judge(patch: Patch) -> str | None:
 
 
 def _compare(patch: Patch, stock: Function) -> str | None:
-    if _parameters(stock) != _parameters(patch.run):
+    if parameters(stock) != parameters(patch.run):
         return f"its parameters are now {inspect.signature(stock)}"
     try:
         with _unrecorded(), keras.device("cpu"):
@@ -60,16 +58,11 @@ def _compare(patch: Patch, stock: Function) -> str | None:
     return None
 
 
-def _parameters(function: Function) -> list[inspect.Parameter]:
-    parameters = inspect.signature(function).parameters.values()
-    return [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-
-
 def _agree(actual: Tensor, expected: Tensor) -> bool:
     return (
         (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         and _memory_order(actual) == _memory_order(expected)
-        and torch.allclose(actual, expected, rtol=_TOLERANCE, atol=_TOLERANCE)
+        and torch.allclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE)
     )
 
 

@@ -10,16 +10,17 @@ import keras
 from torch import Tensor
 
 from cliffless._conv_problem import Shape
+from cliffless._declined import Declined
 from cliffless._native import ConvAxis, ConvPadding
 from cliffless.keras import _trials
 from cliffless.keras._conv_rehearsal import Habits, Options, is_rehearsing, per_axis, rehearse
-from cliffless.keras._internals import find
-from cliffless.keras._patch import Patch, decline, overrides
+from cliffless.keras._internals import find, overrides
+from cliffless.keras._patch import Patch, decline
 from cliffless.keras._tensors import match_unit_axes, to_tensor
 from cliffless.torch._conv.autograd import convolve
 from cliffless.torch._conv.calls import Geometry, onednn_stays_as_it_is
 from cliffless.torch._core.calls import cached
-from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph
+from cliffless.torch._core.dispatch import are_plain, needs_graph
 from cliffless.torch._core.number_types import NUMBER_TYPES
 
 

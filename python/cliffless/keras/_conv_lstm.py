@@ -5,13 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from cliffless.keras import _trials
-from cliffless.keras._internals import find
-from cliffless.keras._patch import Patch, overrides
+from cliffless.keras._internals import find, overrides
+from cliffless.keras._patch import Patch
 from cliffless.keras._tensors import to_tensor
-
-
-def is_convolutional(cell: Any) -> bool:
-    return type(cell).__name__ == "ConvLSTMCell"
 
 
 def _call(self: Any, inputs: Any, states: Any, training: bool = False) -> Any:

@@ -37,3 +37,11 @@ def find(name: str) -> Any:
         except (ImportError, AttributeError):
             continue
     raise Unknown(f"there is no {_PLACES[name][0].replace(':', '.')}")
+
+
+def overrides(instance: object, base: type, *methods: str) -> bool:
+    """Whether a subclass, or the instance itself, has replaced one of these methods of `base`."""
+    return any(
+        getattr(getattr(instance, name), "__func__", None) is not getattr(base, name)
+        for name in methods
+    )

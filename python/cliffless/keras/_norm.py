@@ -9,16 +9,12 @@ import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape
+from cliffless._declined import Declined, degenerate
 from cliffless.keras import _trials
-from cliffless.keras._patch import Patch, decline, overrides
+from cliffless.keras._internals import overrides
+from cliffless.keras._patch import Patch, decline
 from cliffless.keras._tensors import match_unit_axes, to_tensor
-from cliffless.torch._core.dispatch import (
-    Declined,
-    degenerate,
-    needs_graph,
-    require_float32,
-    require_plain,
-)
+from cliffless.torch._core.dispatch import needs_graph, require_float32, require_plain
 from cliffless.torch._core.number_types import common_type, name_of
 
 

@@ -79,14 +79,6 @@ def decline(operator: str, reason: str, x: object) -> Any:
     return Refusal(operator, reason) if isinstance(x, Tensor) and not x.is_meta else NotImplemented
 
 
-def overrides(instance: object, base: type, *methods: str) -> bool:
-    """Whether a subclass, or the instance itself, has replaced one of these methods of `base`."""
-    return any(
-        getattr(getattr(instance, name), "__func__", None) is not getattr(base, name)
-        for name in methods
-    )
-
-
 def _with_fallback(patch: Patch, stock: Function) -> Function:
     name = str(patch)
 

@@ -4,26 +4,22 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from keras import activations
-from keras.layers import GRU, LSTM, GRUCell, LSTMCell, SimpleRNNCell
+from keras.layers import GRU, LSTM, GRUCell
 from torch import Tensor
 
-from cliffless._native import RnnActivation
+from cliffless._declined import Declined, degenerate
 from cliffless._torch_internals import has_hooks
 from cliffless.keras import _trials
-from cliffless.keras._conv_lstm import is_convolutional
-from cliffless.keras._patch import Patch, decline, overrides
+from cliffless.keras._cells import as_list, is_convolutional, kind_of, operator_of
+from cliffless.keras._patch import Patch, decline
 from cliffless.keras._tensors import to_tensor
-from cliffless.torch._core.dispatch import Declined, degenerate, require_plain
+from cliffless.torch._core.dispatch import require_plain
 from cliffless.torch._core.number_types import common_type, name_of
 from cliffless.torch._core.registry import is_on
 from cliffless.torch._gpu import device
 from cliffless.torch._gpu import recurrent as on_gpu
 from cliffless.torch._rnn.autograd import recur
 from cliffless.torch._rnn.problem import USUAL_ACTIVATIONS, Cell, Dropout, Inputs, Settings, Weights
-
-CELLS: dict[type, Cell] = {LSTMCell: "lstm", GRUCell: "gru", SimpleRNNCell: "rnn_tanh"}
-_ACTIVATIONS = {getattr(activations, each.name): each.name for each in RnnActivation}
 
 
 class Direction(NamedTuple):
@@ -44,7 +40,9 @@ class Result(NamedTuple):
 def make_direction(layer: Any, sequences: Any, states: Sequence[Any], mask: Any) -> Direction:
     """Raises Declined for what we do not offer. It has no side effects."""
     cell = layer.cell
-    kind, functions = _kind_of(cell)
+    kind, functions = kind_of(cell)
+    if has_hooks(cell):
+        raise Declined("the cell has hooks")
     if not all(isinstance(tensor, Tensor) for tensor in (sequences, *states)):
         raise Declined("nested inputs or states")
     weights = _weights_of(cell, kind)
@@ -85,38 +83,9 @@ def _is_fused(layer: Any) -> bool:
     return bool(has_loop and layer.use_cudnn and not layer.recurrent_dropout)
 
 
-def _kind_of(cell: Any) -> tuple[Cell, tuple[str, str]]:
-    """With its activations."""
-    kind = CELLS.get(type(cell))
-    if kind is None or overrides(cell, type(cell), "call"):
-        raise Declined(f"custom cell {type(cell).__name__}")
-    if is_observed(cell):
-        raise Declined("the cell has hooks or an activity regulariser")
-    if 1 in (cell.dropout, cell.recurrent_dropout):  # Keras's own paths disagree on its meaning.
-        raise Declined("dropout rate is 1")
-    if kind == "rnn_tanh" and cell.activation in (activations.relu, activations.tanh):
-        return "rnn_relu" if cell.activation is activations.relu else kind, USUAL_ACTIVATIONS
-    names = [
-        next((n for f, n in _ACTIVATIONS.items() if f is getattr(cell, a, None)), "")
-        for a in ("recurrent_activation", "activation")
-    ]
-    if kind == "rnn_tanh" or not names[1]:
-        raise Declined(f"activation is {_name_of(cell.activation)}")
-    if not names[0]:
-        raise Declined(f"recurrent activation is {_name_of(cell.recurrent_activation)}")
-    return "gru_reset_before" if kind == "gru" and not cell.reset_after else kind, (
-        names[0],
-        names[1],
-    )
-
-
 def is_observed(layer: Any) -> bool:
     """Whether somebody would miss it, were the layer not called."""
     return has_hooks(layer) or layer.activity_regularizer is not None
-
-
-def _name_of(function: object) -> str:
-    return getattr(function, "__name__", type(function).__name__)
 
 
 def _weights_of(cell: Any, kind: Cell) -> Weights:
@@ -130,11 +99,7 @@ def _weights_of(cell: Any, kind: Cell) -> Weights:
 def dropout_of(cell: Any, sequences: Tensor, hidden: Tensor) -> Dropout:
     """The masks that the cell holds for this call: one tensor, or a list with one for each gate."""
     drawn = cell.get_dropout_mask(sequences[:, 0]), cell.get_recurrent_dropout_mask(hidden)
-    return Dropout(*(m if m is None else torch.stack(_as_list(m)) for m in drawn))
-
-
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    return Dropout(*(m if m is None else torch.stack(as_list(m)) for m in drawn))
 
 
 def run(
@@ -183,13 +148,11 @@ def _last_output(direction: Direction, hidden: Tensor, mask: Tensor | None) -> T
 def _inner_loop(
     self: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
 ) -> Any:
-    mask = _as_list(mask)[0]
+    mask = as_list(mask)[0]
     try:
-        direction = make_direction(self, sequences, _as_list(initial_state), mask)
+        direction = make_direction(self, sequences, as_list(initial_state), mask)
     except Declined as declined:
-        kinds = (kind for base, kind in CELLS.items() if isinstance(self.cell, base))
-        operator = next(kinds, "rnn").removesuffix("_tanh")
-        return decline(operator, declined.reason, _as_list(sequences)[0])
+        return decline(operator_of(self.cell), declined.reason, as_list(sequences)[0])
     dropout = [dropout_of(self.cell, sequences, direction.states[0])] if training else []
     output, (last,), (states,) = run([direction], sequences, mask, dropout)
     if not self.return_sequences:

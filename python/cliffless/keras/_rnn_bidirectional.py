@@ -9,11 +9,12 @@ import torch
 from keras.layers import GRU, LSTM, RNN, SimpleRNN
 from torch import Tensor
 
+from cliffless._declined import Declined
 from cliffless.keras import _rnn, _trials
-from cliffless.keras._internals import find
-from cliffless.keras._patch import Patch, overrides
+from cliffless.keras._cells import CELLS
+from cliffless.keras._internals import find, overrides
+from cliffless.keras._patch import Patch
 from cliffless.keras._tensors import to_tensor
-from cliffless.torch._core.dispatch import Declined
 from cliffless.torch._core.number_types import name_of
 
 _MERGES: dict[str | None, Any] = {
@@ -104,7 +105,7 @@ def _matching_directions(
 def _is_stock(layer: Any) -> bool:
     return (
         type(layer) in (LSTM, GRU, SimpleRNN, RNN)
-        and type(layer.cell) in _rnn.CELLS
+        and type(layer.cell) in CELLS
         and layer.built
         and not overrides(layer, type(layer), "call", "inner_loop")
         and not _rnn.is_observed(layer)

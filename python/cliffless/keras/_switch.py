@@ -1,4 +1,4 @@
-"""Turns the patches on and off. It imports PyTorch only once Keras is known to use it."""
+"""Turns the patches on and off. It imports PyTorch or JAX only once Keras is known to use it."""
 
 import functools
 import threading
@@ -12,8 +12,15 @@ _uninstall: Callable[[], None] | None = None
 def enable() -> None:
     """Runs every Keras model in the process on cliffless, and warns once of what it cannot."""
     global _uninstall
-    if obstacle := _find_obstacle():
+    if obstacle := find_obstacle():
         _warn_once(f"cliffless leaves Keras as it is: {obstacle}")
+        return
+    if _backend() == "jax":
+        from cliffless.keras import _jax_patch
+
+        with _lock:
+            _uninstall = _jax_patch.uninstall
+            _jax_patch.install()
         return
     from cliffless.keras import _check, _conv, _conv_lstm, _norm, _patch, _rnn, _rnn_bidirectional
 
@@ -42,17 +49,23 @@ def disable() -> None:
             _uninstall()
 
 
-def _find_obstacle() -> str | None:
+def find_obstacle() -> str | None:
+    if (backend := _backend()) in ("torch", "jax"):
+        return None
+    return (
+        f"the backend is {backend}; set KERAS_BACKEND=torch or KERAS_BACKEND=jax "
+        "before importing Keras"
+    )
+
+
+def _backend() -> str:
     try:
         import keras
     except ModuleNotFoundError as error:
         if error.name != "keras":
             raise
         raise ModuleNotFoundError("this needs Keras: pip install keras") from None
-
-    if (backend := keras.backend.backend()) != "torch":
-        return f"the backend is {backend}; set KERAS_BACKEND=torch before importing Keras"
-    return None
+    return str(keras.backend.backend())
 
 
 @functools.cache

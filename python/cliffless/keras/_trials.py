@@ -1,10 +1,5 @@
-"""Tiny problems that show what a function of Keras's does. Each is run twice, to the same end.
+"""Tiny problems that show what a function of Keras's does on the torch backend."""
 
-Every layer gets its seed, initialisers, number type and data format, so that none draws from a
-global generator or depends on a global setting.
-"""
-
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,24 +10,18 @@ from torch import Tensor
 from cliffless._conv_problem import Shape
 from cliffless.keras._internals import Unknown
 from cliffless.keras._patch import Function, Refusal
-
-# The arguments of the layers' constructors. Another might change a result, and we would ignore it.
-_KNOWN_OPTIONS = {
-    *("self", "kwargs", "name", "trainable", "activation", "use_bias", "rank", "filters"),
-    *("kernel_size", "strides", "padding", "output_padding", "data_format", "dilation_rate"),
-    *("groups", "depth_multiplier", "lora_rank", "lora_alpha"),
-    *("axis", "momentum", "epsilon", "center", "scale", "synchronized"),
-    *("renorm", "renorm_clipping", "renorm_momentum"),
-    *("units", "cell", "recurrent_activation", "unit_forget_bias", "reset_after", "seed"),
-    *("dropout", "recurrent_dropout", "return_sequences", "return_state", "go_backwards"),
-    *("stateful", "unroll", "zero_output_for_mask", "use_cudnn"),
-    *("layer", "backward_layer", "merge_mode", "weights"),
-}
-_WEIGHT_OPTIONS = "_initializer", "_regularizer", "_constraint"
+from cliffless.keras._trial_layers import (
+    DROPS,
+    MASK,
+    SEQUENCES,
+    UNITS,
+    around,
+    make,
+    recurrent,
+    require_known_options,
+)
 
 _LAST, _FIRST = "channels_last", "channels_first"
-_SEQUENCES, _UNITS = (2, 3, 4), 3
-_DROPS = {"dropout": 0.5, "recurrent_dropout": 0.25}
 
 
 def conv(function: Function) -> Iterator[Tensor]:
@@ -68,65 +57,49 @@ def transposed_layer(function: Function) -> Iterator[Tensor]:
 
 def batch_norm(function: Function) -> Iterator[Tensor]:
     for axis, training in ((-1, True), (1, False)):
-        layer = _make("BatchNormalization", axis=axis, momentum=0.75, epsilon=0.25)
-        yield from _method(function, layer, _SEQUENCES, training=training)
+        layer = make("BatchNormalization", axis=axis, momentum=0.75, epsilon=0.25)
+        yield from _method(function, layer, SEQUENCES, training=training)
 
 
 def lstm(function: Function) -> Iterator[Tensor]:
-    yield from _inner_loop(function, _recurrent("LSTM", **_DROPS), _mask())
+    yield from _inner_loop(function, recurrent("LSTM", **DROPS), _mask())
     functions = {"activation": "relu", "recurrent_activation": "hard_sigmoid"}
-    yield from _inner_loop(function, _recurrent("LSTM", **functions), None)
-    yield from _inner_loop(function, _recurrent("LSTM", dropout=0.5, go_backwards=True), None)
+    yield from _inner_loop(function, recurrent("LSTM", **functions), None)
+    yield from _inner_loop(function, recurrent("LSTM", dropout=0.5, go_backwards=True), None)
 
 
 def gru(function: Function) -> Iterator[Tensor]:
-    yield from _inner_loop(function, _recurrent("GRU", **_DROPS, reset_after=False), _mask())
-    yield from _inner_loop(function, _recurrent("GRU", dropout=0.5, go_backwards=True), None)
+    yield from _inner_loop(function, recurrent("GRU", **DROPS, reset_after=False), _mask())
+    yield from _inner_loop(function, recurrent("GRU", dropout=0.5, go_backwards=True), None)
 
 
 def rnn(function: Function) -> Iterator[Tensor]:
-    layer = _recurrent("SimpleRNN", **_DROPS, zero_output_for_mask=True)
+    layer = recurrent("SimpleRNN", **DROPS, zero_output_for_mask=True)
     yield from _inner_loop(function, layer, _mask())
     for cell in ("LSTMCell", "GRUCell"):
-        yield from _inner_loop(function, _around(cell), None)
+        yield from _inner_loop(function, around(cell), None)
 
 
 def conv_lstm(function: Function) -> Iterator[Tensor]:
-    cell = _make("ConvLSTM1D", 2, 3, padding="same", data_format=_LAST, seed=1).cell
+    cell = make("ConvLSTM1D", 2, 3, padding="same", data_format=_LAST, seed=1).cell
     states = [_numbers((2, 4, 2), seed).requires_grad_() for seed in range(2)]
     cell.build((2, 1, 4, 3))
     yield from _method(function, cell, (2, 4, 3), states)
 
 
 def bidirectional(function: Function) -> Iterator[Tensor]:
-    layer = _make("Bidirectional", _recurrent("LSTM", **_DROPS, return_state=True))
-    yield from _method(function, layer, _SEQUENCES, mask=_mask(), training=True)
-    layer = _make("Bidirectional", _recurrent("GRU", dropout=0.5), merge_mode="ave")
-    yield from _method(function, layer, _SEQUENCES)
+    layer = make("Bidirectional", recurrent("LSTM", **DROPS, return_state=True))
+    yield from _method(function, layer, SEQUENCES, mask=_mask(), training=True)
+    layer = make("Bidirectional", recurrent("GRU", dropout=0.5), merge_mode="ave")
+    yield from _method(function, layer, SEQUENCES)
     # A SimpleRNN may lose its seed when it is copied for the two directions, and then draws one.
-    _require_known_options(keras.layers.SimpleRNN)
-    layer = _make("Bidirectional", _around("SimpleRNNCell"), merge_mode=None)
-    yield from _method(function, layer, _SEQUENCES, training=True)
-
-
-def _make(name: str, *arguments: Any, **options: Any) -> Any:
-    kind = getattr(keras.layers, name)
-    for option in inspect.signature(kind.__init__).parameters:
-        if option.endswith("_initializer"):
-            options[option] = "zeros"
-    return kind(*arguments, **options, dtype="float32")
-
-
-def _recurrent(name: str, **options: Any) -> Any:
-    return _make(name, _UNITS, **options, return_sequences=True, seed=1)
-
-
-def _around(cell: str) -> Any:
-    return _make("RNN", _make(cell, _UNITS, **_DROPS, seed=1))
+    require_known_options(keras.layers.SimpleRNN)
+    layer = make("Bidirectional", around("SimpleRNNCell"), merge_mode=None)
+    yield from _method(function, layer, SEQUENCES, training=True)
 
 
 def _mask() -> Tensor:
-    return torch.tensor([[True, False, True], [False, True, False]])
+    return torch.tensor(MASK)
 
 
 def _numbers(shape: Sequence[int], seed: int) -> Tensor:
@@ -141,14 +114,14 @@ def _operation(function: Function, x: Shape, kernel: Shape, *options: Any) -> It
 
 
 def _conv_layer(function: Function, name: str, *filters: int, **options: Any) -> Iterator[Tensor]:
-    layer = _make(name, *filters, kernel_size=2, **{"data_format": _LAST, **options})
+    layer = make(name, *filters, kernel_size=2, **{"data_format": _LAST, **options})
     yield from _method(function, layer, (2, 4, 4) if "1D" in name else (2, 4, 5, 4))
 
 
 def _inner_loop(function: Function, layer: Any, mask: Tensor | None) -> Iterator[Tensor]:
-    shape = _SEQUENCES[0], _UNITS
+    shape = SEQUENCES[0], UNITS
     states = [_numbers(shape, seed).requires_grad_() for seed in range(len(layer.state_size))]
-    yield from _method(function, layer, _SEQUENCES, states, mask, training=True)
+    yield from _method(function, layer, SEQUENCES, states, mask, training=True)
 
 
 def _method(
@@ -158,7 +131,7 @@ def _method(
     if not layer.built:
         layer.build(shape)
     for part in layer.modules():
-        _require_known_options(type(part))
+        require_known_options(type(part))
         vars(part)["_call_impl"] = part.forward  # Goes round PyTorch's global hooks.
     for seed, weight in enumerate(layer.weights):
         numbers = _numbers(weight.shape, seed)
@@ -168,15 +141,6 @@ def _method(
     leaves += [t for t in keras.tree.flatten(arguments) if t is not None and t.requires_grad]
     yield from _with_gradients(function(layer, x, *arguments, **keywords), leaves)
     yield from (variable.value for variable in layer.non_trainable_variables)
-
-
-def _require_known_options(kind: type) -> None:
-    for base in kind.__mro__:
-        constructor = vars(base).get("__init__")
-        if constructor and issubclass(base, keras.Layer) and base is not keras.Layer:
-            for option in inspect.signature(constructor).parameters:
-                if option not in _KNOWN_OPTIONS and not option.endswith(_WEIGHT_OPTIONS):
-                    raise Unknown(f"{base.__name__} has a new option, {option}")
 
 
 def _with_gradients(result: Any, leaves: Sequence[Tensor]) -> Iterator[Tensor]:

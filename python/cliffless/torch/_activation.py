@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, spell
+from cliffless._declined import Declined, degenerate
 from cliffless._native import MapFunction, MapProblem, MapStep, map_plan
 from cliffless.torch._core.calls import EXECUTOR, Fresh
-from cliffless.torch._core.dispatch import Declined, degenerate
 from cliffless.torch._core.layouts import elementwise_strides
 from cliffless.torch._core.number_types import common_type
 from cliffless.torch._core.overrides import Planned, Primitive

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, dense_strides
+from cliffless._declined import Declined, degenerate
 from cliffless._native import PadMode, PadProblem, pad_plan
 from cliffless._torch_internals import looks_channels_last, quick_apply
 from cliffless.torch._core.calls import EXECUTOR, cached, execute
 from cliffless.torch._core.dispatch import (
-    Declined,
     are_plain,
-    degenerate,
     hidden_from_dynamo,
     needs_graph,
     require_float32,

@@ -10,13 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from cliffless._declined import Declined
 from cliffless._torch_internals import current_weights
 from cliffless.torch._core import stats
-from cliffless.torch._core.dispatch import (
-    Declined,
-    hidden_from_dynamo,
-    require_plain,
-)
+from cliffless.torch._core.dispatch import hidden_from_dynamo, require_plain
 from cliffless.torch._core.number_types import common_type
 from cliffless.torch._core.registry import is_on
 from cliffless.torch._rnn.autograd import recur

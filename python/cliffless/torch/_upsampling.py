@@ -8,10 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, dense_strides
+from cliffless._declined import Declined, degenerate
 from cliffless._native import Interpolation, NumberType, ResampleProblem, resample_plan
 from cliffless._torch_internals import looks_channels_last
 from cliffless.torch._core.calls import EXECUTOR
-from cliffless.torch._core.dispatch import Declined, degenerate
 from cliffless.torch._core.number_types import common_type
 from cliffless.torch._core.overrides import Planned, Primitive
 from cliffless.torch._core.registry import stock_kernel

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, float32
 
 from cliffless._conv_problem import dense_strides
+from cliffless._declined import Declined
 from cliffless._native import (
     MapFunction,
     MapStep,
@@ -20,7 +21,7 @@ from cliffless._native.torch import Launch
 from cliffless._torch_internals import quick_apply
 from cliffless.torch._core import stats
 from cliffless.torch._core.calls import EXECUTOR, Fresh, cached, empty
-from cliffless.torch._core.dispatch import Declined, are_plain, hidden_from_dynamo
+from cliffless.torch._core.dispatch import are_plain, hidden_from_dynamo
 from cliffless.torch._norm.calls import Vector
 
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cliffless._declined import Declined
 from cliffless._native import Activation, Interpolation, PadMode, PoolKind
 from cliffless._torch_internals import quick_apply
 from cliffless.torch._compile.recipes import Recipe
 from cliffless.torch._core import stats
-from cliffless.torch._core.dispatch import Declined, are_plain, hidden_from_dynamo
+from cliffless.torch._core.dispatch import are_plain, hidden_from_dynamo
 from cliffless.torch._core.overrides import Primitive
 from cliffless.torch._switch import all_overrides
 

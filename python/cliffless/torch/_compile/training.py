@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from cliffless._declined import Declined
 from cliffless._native import Activation, Arithmetic, PadMode
 from cliffless.torch._compile import surgery
 from cliffless.torch._compile.fused_norm import FusedNorm
@@ -17,7 +18,7 @@ from cliffless.torch._compile.values import memory_order, name_of, storages, ten
 from cliffless.torch._conv.autograd import convolve
 from cliffless.torch._conv.calls import Geometry
 from cliffless.torch._core import stats
-from cliffless.torch._core.dispatch import Declined, are_plain
+from cliffless.torch._core.dispatch import are_plain
 
 _Recipes = Mapping[Node, Recipe]
 _FUSED_ACTIVATIONS = {"clamp", "leaky_relu", "hard_swish", "silu", "mish", "gelu", "gelu_tanh"}

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliffless._declined import Declined
 from cliffless._torch_internals import quick_apply, will_be_used
 from cliffless.torch._conv.calls import Backward, Forward, Geometry, backward_by
 from cliffless.torch._core.calls import cached, execute
-from cliffless.torch._core.dispatch import Declined, are_plain, hidden_from_dynamo, needs_graph
+from cliffless.torch._core.dispatch import are_plain, hidden_from_dynamo, needs_graph
 from cliffless.torch._core.registry import is_on
 
 _plan_forward = cached(Forward)

@@ -16,10 +16,10 @@ from cliffless._conv_problem import (
     dense_strides,
     make_problem,
 )
+from cliffless._declined import Declined, degenerate
 from cliffless._native import ConvAlgorithm, ConvPass, ConvPlan, ConvProblem, ConvStrides
 from cliffless._torch_internals import conv_chooses_channels_last, looks_channels_last
 from cliffless.torch._core.calls import EXECUTOR, Call, Fresh, Operands, forget_plans
-from cliffless.torch._core.dispatch import Declined, degenerate
 from cliffless.torch._core.number_types import common_type, faster_in_stock, matrix_unit, type_label
 from cliffless.torch._core.registry import stock_kernel
 

@@ -9,9 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from cliffless._conv_problem import ConvArguments, make_problem
+from cliffless._declined import Declined
 from cliffless.torch._conv.calls import Forward, Geometry
 from cliffless.torch._core.calls import cached, execute
-from cliffless.torch._core.dispatch import Declined, are_plain, needs_graph
+from cliffless.torch._core.dispatch import are_plain, needs_graph
 from cliffless.torch._core.overrides import Composite
 
 

@@ -7,23 +7,10 @@ import torch
 from torch import is_autocast_enabled, is_grad_enabled
 
 from cliffless import _torch_internals as internals
+from cliffless._declined import Declined
 from cliffless.torch._core.checkpoint import as_in_forward_pass
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-class Declined(Exception):
-    """Leaves a call to PyTorch. `detail` is added to the error, should PyTorch raise one."""
-
-    def __init__(self, reason: str, detail: str = "") -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.verdict = reason, detail
-
-
-def degenerate(detail: str = "") -> Declined:
-    """For a call that is invalid to us, and that PyTorch may accept or reject."""
-    return Declined("degenerate shapes or arguments", detail)
 
 
 def needs_graph(*tensors: torch.Tensor | None) -> bool:

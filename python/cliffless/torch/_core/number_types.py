@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cliffless._declined import Declined
 from cliffless._native import NumberType
-from cliffless.torch._core.dispatch import Declined
 
 SHORT = torch.bfloat16, torch.float16
 NUMBER_TYPES: dict[torch.dtype, NumberType] = {getattr(torch, t.name): t for t in NumberType}

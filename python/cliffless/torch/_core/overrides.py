@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cliffless import _torch_internals as internals
+from cliffless._declined import Declined
 from cliffless._native.torch import BoxedKernel, BoxedRoute, CacheEntry
 from cliffless.torch._core import checkpoint, stats
 from cliffless.torch._core.calls import Call, Slots, execute, plan_cache
-from cliffless.torch._core.dispatch import Declined, hidden_from_dynamo
+from cliffless.torch._core.dispatch import hidden_from_dynamo
 
 Kernel = Callable[..., Any]
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, spell
+from cliffless._declined import Declined, degenerate
 from cliffless._native import NormKind, NormPass, NormPlan, NormProblem, NormStrides
 from cliffless.torch._core.calls import EXECUTOR, Call, Fresh
-from cliffless.torch._core.dispatch import Declined, degenerate
 from cliffless.torch._core.number_types import NUMBER_TYPES, common_type, vector_dtype
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._norm import layouts

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, spell
+from cliffless._declined import Declined, degenerate
 from cliffless._native import LayerNormLayout, Plan, layer_norm_plan
 from cliffless.torch._core.calls import EXECUTOR, Fresh
-from cliffless.torch._core.dispatch import Declined, degenerate
 from cliffless.torch._core.layouts import contiguous_strides
 from cliffless.torch._core.number_types import NUMBER_TYPES, common_type, vector_dtype
 from cliffless.torch._core.overrides import Planned, Primitive

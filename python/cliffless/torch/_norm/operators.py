@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
+from cliffless._declined import degenerate
 from cliffless._native import NormKind
-from cliffless.torch._core.dispatch import degenerate
 from cliffless.torch._core.overrides import Composite, Planned, Primitive
 from cliffless.torch._norm.calls import Backward, Forward, Settings, Vector
 from cliffless.torch._norm.instance import instance_norm

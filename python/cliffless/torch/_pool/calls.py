@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliffless._declined import degenerate
 from cliffless._native import PoolPass, PoolPlan, PoolStrides
 from cliffless.torch._core.calls import EXECUTOR, Call, Fresh
-from cliffless.torch._core.dispatch import degenerate
 from cliffless.torch._core.registry import stock_kernel
 from cliffless.torch._pool.layer import Layer
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from cliffless._conv_problem import Shape, dense_strides
+from cliffless._declined import degenerate
 from cliffless._native import PoolAxis, PoolKind, PoolProblem
 from cliffless._torch_internals import looks_channels_last
-from cliffless.torch._core.dispatch import degenerate
 from cliffless.torch._core.number_types import common_type
 
 

@@ -6,16 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliffless._declined import Declined, degenerate
 from cliffless._torch_internals import quick_apply, will_be_used
 from cliffless.torch._core import stats
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.dispatch import (
-    Declined,
-    degenerate,
-    hidden_from_dynamo,
-    needs_graph,
-    require_plain,
-)
+from cliffless.torch._core.dispatch import hidden_from_dynamo, needs_graph, require_plain
 from cliffless.torch._core.number_types import SHORT, common_type
 from cliffless.torch._gpu import recurrent as on_gpu
 from cliffless.torch._rnn import calls, large, plain, time_loop

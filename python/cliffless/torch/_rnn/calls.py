@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cliffless._conv_problem import Shape
+from cliffless._declined import degenerate
 from cliffless._native import (
     NumberType,
     RnnActivation,
@@ -19,7 +20,6 @@ from cliffless._native import (
     RnnProblem,
 )
 from cliffless.torch._core.calls import EXECUTOR, Call, Operands, cached, empty, execute
-from cliffless.torch._core.dispatch import degenerate
 from cliffless.torch._core.number_types import NUMBER_TYPES, type_label
 from cliffless.torch._rnn import stock
 from cliffless.torch._rnn.number_types import check_types

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cliffless._declined import degenerate
 from cliffless._torch_internals import any_requires_grad, quick_apply, write_marks
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.dispatch import degenerate, hidden_from_dynamo, needs_graph
+from cliffless.torch._core.dispatch import hidden_from_dynamo, needs_graph
 from cliffless.torch._core.overrides import Composite
 from cliffless.torch._rnn import calls
 from cliffless.torch._rnn.autograd import gradients_of

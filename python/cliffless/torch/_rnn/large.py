@@ -4,8 +4,8 @@ import weakref
 
 from torch import Tensor
 
+from cliffless._declined import Declined
 from cliffless.torch._core.checkpoint import as_in_forward_pass
-from cliffless.torch._core.dispatch import Declined
 from cliffless.torch._rnn.problem import Inputs, Settings, measure
 
 _LARGE_WEIGHT = 2**18  # Elements of a recurrent weight.

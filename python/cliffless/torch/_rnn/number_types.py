@@ -2,8 +2,9 @@
 
 import torch
 
+from cliffless._declined import Declined
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.dispatch import Declined, require_plain
+from cliffless.torch._core.dispatch import require_plain
 from cliffless.torch._core.number_types import common_type, faster_in_stock, matrix_unit, name_of
 from cliffless.torch._rnn.problem import FIRST_WEIGHT, Settings
 

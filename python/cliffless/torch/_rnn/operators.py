@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from cliffless._declined import degenerate
 from cliffless.torch._core.calls import Operands
-from cliffless.torch._core.dispatch import degenerate, require_plain
+from cliffless.torch._core.dispatch import require_plain
 from cliffless.torch._core.overrides import Composite
 from cliffless.torch._rnn.autograd import recur_fused, require_offered
 from cliffless.torch._rnn.dropout import draw_between_layers

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cliffless._declined import Declined
 from cliffless._native import RnnCell, TimeLoop, time_loop_plan
 from cliffless._torch_internals import quick_apply, will_be_used
 from cliffless.torch._core import stats
 from cliffless.torch._core.calls import EXECUTOR, Fresh, Operands, cached, execute
-from cliffless.torch._core.dispatch import Declined, are_plain, hidden_from_dynamo, needs_graph
+from cliffless.torch._core.dispatch import are_plain, hidden_from_dynamo, needs_graph
 from cliffless.torch._core.layouts import contiguous_strides
 from cliffless.torch._core.number_types import NUMBER_TYPES, type_label
 from cliffless.torch._core.single import Description, SingleCall
