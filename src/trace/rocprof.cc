@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <unordered_map>
 
+#include "trace/error.h"
 #include "trace/json_stream.h"
 #include "trace/json_text.h"
 
@@ -27,6 +29,9 @@ constexpr std::string_view kLists[] = {
 constexpr std::size_t kProcessDepth = 3;   // {"rocprofiler-sdk-tool": [{ … }]}
 constexpr std::size_t kMostValues = 4096;  // Of one entry.
 
+constexpr std::string_view kTables[] = {"metadata", "agents", "kernel_symbols", "strings"};
+constexpr std::size_t kMostWaiting = 500'000;  // Records, of about 2 kB each.
+
 // Invalid text gives a number that is no valid time.
 std::int64_t number_in(std::string_view text) {
   std::int64_t number = 0;
@@ -34,7 +39,8 @@ std::int64_t number_in(std::string_view text) {
   return error == std::errc() && end == text.data() + text.size() ? number : -kLatestTimestamp;
 }
 
-// Names come before the records that refer to them.
+// rocprofv3 writes its tables before the records that refer to them. In a file whose keys were
+// sorted since, the records wait for the end of their process.
 class Records {
  public:
   explicit Records(Events& events) : events_(events) {}
@@ -44,7 +50,6 @@ class Records {
       process_ = entry["pid"];
       append_json_string(events_.metadata.emplace_back("host_name", "").second,
                          entry["node.hostname"]);
-      operations_.clear();
     } else if (list == "agents") {
       add_agent(entry);
     } else if (list == "kernel_symbols") {
@@ -54,12 +59,32 @@ class Records {
       operations_.push_back(entry);
     } else if (list == "strings.marker_api") {
       markers_[entry["key"]] = entry["value"];
+    } else if (const std::string kind(list.substr(list.find('.') + 1));
+               tables_.size() == std::size(kTables)) {
+      add_record(kind, entry);
+    } else if (waiting_.size() < kMostWaiting) {
+      waiting_.emplace_back(kind, entry);
     } else {
-      add_record(list.substr(list.find('.') + 1), entry);
+      throw TraceError("its records come before their names; give the file as rocprofv3 wrote it");
     }
   }
 
-  void finish() { events_.warn_of_untimed(untimed_); }
+  void begin_section(std::string_view key) {
+    if (std::ranges::count(kTables, key) > 0) tables_.emplace(key);
+  }
+
+  void end_process() {
+    for (auto& [kind, entry] : waiting_) add_record(kind, entry);
+    waiting_.clear();
+    tables_.clear();
+    operations_.clear();
+    markers_.clear();
+  }
+
+  void finish() {
+    end_process();
+    events_.warn_of_untimed(untimed_);
+  }
 
  private:
   void add_agent(Entry& entry) {
@@ -119,6 +144,8 @@ class Records {
   Entry kernels_;
   Entry markers_;
   std::vector<Entry> operations_;  // For each kind of record.
+  std::set<std::string> tables_;   // Those of this process that have come.
+  std::vector<std::pair<std::string, Entry>> waiting_;
   std::size_t untimed_ = 0;
 };
 
@@ -128,17 +155,21 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
 
   bool Default() { return String("", 0, false); }
   bool RawNumber(const char* text, rapidjson::SizeType length, bool) {
-    return String(text, length, false);
+    const std::string_view number(text, length);
+    const std::size_t point = number.find('.');
+    const bool is_whole = point < length && number.find_first_not_of('0', point + 1) >= length;
+    return String(text, is_whole ? static_cast<rapidjson::SizeType>(point) : length, false);
   }
   bool String(const char* text, rapidjson::SizeType length, bool) {
     count_item();
-    if (entry_depth_ > 0 && entry_.size() < kMostValues) {
+    if (entry_depth_ > 0 && entry_.size() < kMostValues && is_wanted()) {
       entry_[path(entry_depth_ - 1, levels_.size())].assign(text, length);
     }
     return true;
   }
   bool Key(const char* text, rapidjson::SizeType length, bool) {
     levels_.back().key.assign(text, length);
+    if (levels_.size() == kProcessDepth) records_.begin_section(levels_.back().key);
     return true;
   }
 
@@ -169,6 +200,13 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
     return joined;
   }
 
+  // An agent lists hundreds of caches, which would crowd out the values behind them.
+  bool is_wanted() const {
+    return list_ == "strings.buffer_records" ||
+           std::none_of(levels_.begin() + static_cast<std::ptrdiff_t>(entry_depth_), levels_.end(),
+                        [](const Level& level) { return level.is_array; });
+  }
+
   void count_item() {
     if (levels_.empty() || !levels_.back().is_array) return;
     levels_.back().key = std::to_string(levels_.back().items++);
@@ -187,6 +225,7 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
       entry_.clear();
       entry_depth_ = 0;
     }
+    if (levels_.size() == kProcessDepth) records_.end_process();
     levels_.pop_back();
     return true;
   }

@@ -99,7 +99,7 @@ def nsight(path, graphs=False):
     return path
 
 
-def rocprof():
+def rocprof(caches=1):
     def record(number, start, end, **others):
         times = {"start_timestamp": start * 1000, "end_timestamp": end * 1000}
         return {"thread_id": 5, "correlation_id": {"internal": number}, **times, **others}
@@ -110,7 +110,8 @@ def rocprof():
         "metadata": {"node": {"hostname": "node"}, "pid": 5},
         "agents": [
             {"id": cpu, "type": 1},
-            {"id": gpu, "type": 2, "gpu_index": 0, "product_name": "AMD Instinct MI210"},
+            {"id": gpu, "type": 2, "node_id": 1, "caches": [{"level": 1}] * caches}
+            | {"gpu_index": 0, "product_name": "AMD Instinct MI210"},
         ],
         "strings": {
             "buffer_records": [{"operations": []}, {"operations": ["hipFree", "hipLaunchKernel"]}],

@@ -70,7 +70,7 @@ def test_a_layer_that_would_crash_pytorch_is_kept_from_it(data, capsys):
     thin = "--batch 2 --in-channels 3 --out-channels 16 --input 32x32 --kernel 1 --stride 2"
     result = data(f"{thin} --rewrites")
     names = [form["name"] for form in result["layers"][0]["rewrites"]]
-    assert names == ["padded channels", "space-to-depth"]
+    assert names == ["space-to-depth", "padded channels"]
     assert any("not tried channels-last" in note for note in result["notes"])
     with pytest.raises(SystemExit, match="2"):
         bench(f"{thin} --layout channels_last")
@@ -98,6 +98,18 @@ def test_recurrent_layers(flags, data):
     forward, backward = layer["passes"]["forward"], layer["passes"]["backward"]
     assert backward["flops"] == 2 * forward["flops"]
     assert list(forward["times"]) == list(backward["times"]) == ["pytorch", "cliffless"]
+
+
+@pytest.mark.parametrize("flags", [f"{CONV} --rewrites", f"{LSTM} --recurrent-dropout 0.2"])
+def test_inference_times_the_forward_pass_alone(flags, data, capsys):
+    with counting() as calls:
+        (layer,) = data(f"{flags} --inference")["layers"]
+    assert list(layer["passes"]) == ["forward"]
+    assert {"pytorch", "cliffless"} <= set(layer["passes"]["forward"]["times"])
+    assert calls["ran"]
+    assert not any("backward" in name for name in calls["ran"])
+    assert bench(f"{flags} --inference --sweep batch=1 --report page.html") == 0
+    assert not re.search("all passes|grad_|backward", capsys.readouterr().out)
 
 
 def test_a_file(capsys, tmp_path):

@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 
 import made_traces as made
-from cliffless._tools.diagnose.traces import Category, TraceError
+from cliffless._tools.diagnose.traces import Category, Device, TraceError
 from diagnose_support import command, diagnose, diff, kinds
 from support import python
 from trace_support import read, rows
@@ -79,6 +79,32 @@ def test_a_tpu_that_waits_for_compilations(save):
     assert "jax.jit" in finding["remedy"]
 
 
+def jax_on_a_cpu(modules, gap):
+    """Six steps, which dispatch each module with `gap` µs of Python before it."""
+    python, workers, now = [], [], 0
+    for step in range(6):
+        length = len(modules) * (gap + 20) + 12_000
+        python.append(("train", now, length, {"step_num": step}))
+        for module, names in modules:
+            python.append((f"PjitFunction({module})", now + gap, 20, {}))
+            now += gap + 20
+            for name in names:
+                workers.append((name, now, 1000, {"hlo_op": name, "hlo_module": module}))
+                now += 1000
+    return made.plane("/host:CPU", {"python": python, "worker": workers})
+
+
+def test_the_python_between_jaxs_dispatches_counts_with_them(save):
+    whole = [("jit_step", [f"fusion.{number}" for number in range(12)])]
+    apart = [("jit_conv", ["fusion"])] * 12
+    before, after = (
+        save(jax_on_a_cpu(*each), name) for name, *each in (("a", whole, 0), ("b", apart, 900))
+    )
+    assert (kinds(diagnose(before)), kinds(diagnose(after))) == ([], ["launch_bound"])
+    assert kinds(diff(before, after)) == ["launch_bound"]
+    assert kinds(diagnose(save(jax_on_a_cpu(apart, 5000)))) == []  # Pauses are no dispatch.
+
+
 def test_an_unknown_accelerator_is_named(save):
     lines = {
         "Queue 0": [("matmul", 0, 70, {}), ("matmul", 80, 20, {})],
@@ -126,11 +152,21 @@ def test_nsight(graphs, tmp_path):
     answer = diagnose(made.nsight(tmp_path / "run.sqlite", graphs))
     (run,) = answer["runs"]
     devices = [(each["name"], each["id"], each["busy_us"]) for each in run["devices"]]
-    assert devices == [("NVIDIA L4", "0", 3 * 82.832 + 1), ("NVIDIA L4", "1", 3 * 81.808)]
+    # Three kernels of 82.832 µs and a copy of 1 µs, and three of 81.808 µs.
+    assert devices == [("NVIDIA L4", "0", 249.496), ("NVIDIA L4", "1", 245.424)]
     assert (kinds(answer), run["steps"]) == ([], 3)
     first = answer["top"][0]
     assert first["name"] == ("CUDA graph 1" if graphs else "gemm")
     assert (first["calls"], first["operator"], first["shapes"]) == (6, "aten::mm", "3×4, 4×5")
+
+
+@pytest.mark.parametrize("name", ["step", "Iteration #1", "batch #: 7"])
+def test_steps_that_the_user_named_count_whatever_their_numbers(name, tmp_path):
+    database = sqlite3.connect(path := made.nsight(tmp_path / "run.sqlite"))
+    with database:
+        database.execute("UPDATE NVTX_EVENTS SET text = ? WHERE text LIKE 'step %'", [name])
+    database.close()
+    assert diagnose(path)["runs"][0]["steps"] == 3
 
 
 def test_sqlite_files_that_are_cut_foreign_or_endless(tmp_path):
@@ -170,8 +206,18 @@ def test_rocprof():
         ("Memcpy DtoH", Category.COPY, 80_000, 10_000),
     ]
     assert (trace.launch[2], trace.details(3).bytes, trace.host) == (1, 64, "node")
-    assert trace.devices[0].name == "AMD Instinct MI210"
+    assert read(made.rocprof(caches=5000)).devices == [Device("0", "GPU", "AMD Instinct MI210")]
     assert read(made.rocprof()[:-60]).truncated
+
+
+def test_rocprofs_json_may_be_rewritten_by_another_tool():
+    expected = read(made.rocprof())
+    with_points = json.loads(made.rocprof(), parse_int=float)
+    backwards = json.loads(made.rocprof(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    for text in json.dumps(with_points, sort_keys=True), json.dumps(backwards, indent=2):
+        trace = read(text.encode())
+        assert (rows(trace), trace.devices) == (rows(expected), expected.devices)
+        assert sorted(trace.tracks) == sorted(expected.tracks)
 
 
 JAX_PROGRAM = """
@@ -205,7 +251,8 @@ def test_faults_planted_in_jax_are_told_from_a_healthy_run(tmp_path):
     result = python("-c", JAX_PROGRAM, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     healthy = diagnose(tmp_path / "none")
-    assert (healthy["runs"][0]["steps"], healthy["runs"][0]["device"]) == (6, "CPU")
+    (run,) = healthy["runs"]
+    assert (run["steps"] + run["warm_up_steps"], run["device"]) == (6, "CPU")
     assert not {"recompilation", "launch_bound"} & {*kinds(healthy)}
     assert kinds(diff(tmp_path / "none", tmp_path / "recompilation"))[0] == "recompilation"
     eager = {each["kind"]: each for each in diff(tmp_path / "none", tmp_path / "eager")["findings"]}

@@ -69,6 +69,7 @@ def test_their_readings():
     assert "81 small programs" in eager["evidence"]
     assert "jax.jit" in eager["remedy"]
     assert "no step is recorded" in read("tensorflow_bert_gpu")["verdict"]
+    assert "tf.profiler" in read("tensorflow_bert_gpu")["cannot_show"][0]
     assert "flash_fwd_kernel" in read("nsys_healthy_h100")["top"][0]["name"]
     assert "no host event says why: 72%" in read("rocprofv3_training_mi350")["verdict"]
     assert read("rocprofv3_training_mi350")["top"][0]["name"].startswith("nccl")

@@ -1,10 +1,20 @@
 """Each rule on a simulated trace whose losses are known."""
 
 import json
+import re
 
 import pytest
 
-from diagnose_support import KERNEL_US, LAYERS, Machine, diagnose, kinds, onednn_log, simulate
+from diagnose_support import (
+    CONVOLUTION,
+    KERNEL_US,
+    LAYERS,
+    Machine,
+    diagnose,
+    kinds,
+    onednn_log,
+    simulate,
+)
 
 SYMMETRIC = "mb8_ic64oc64_ih28oh28kh3sh1dh0ph1_iw28ow28kw3sw1dw0pw1"
 ASYMMETRIC = "mb8_ic64oc64_ih28oh28kh4sh1dh0ph1_iw28ow28kw4sw1dw0pw1"
@@ -232,3 +242,49 @@ def test_onnx_runtime_leaves_a_node_on_the_cpu(path):
     (finding,) = diagnose(onnx_profile(path, "CPUExecutionProvider"))["findings"]
     assert (finding["kind"], finding["subject"]) == ("cpu_fallback", "Resize")
     assert "node up" in finding["evidence"]
+
+
+def on_a_cpu(path, operators, arguments=None):
+    """Each step runs these operators, one inside the other."""
+
+    def step(machine, number):
+        with machine.range(operators[0], arguments=arguments):
+            for name in operators[1:]:
+                machine.host(name, 1000)
+
+    return diagnose(simulate(path, step, deviceProperties=[]))
+
+
+def convolution_of(image, weight):
+    return CONVOLUTION | {"Input Dims": [image, weight, *CONVOLUTION["Input Dims"][2:]]}
+
+
+@pytest.mark.parametrize(
+    "operators",
+    [
+        ["aten::convolution", "aten::_slow_conv2d_forward"],
+        ["aten::lstm", *["aten::tanh"] * 20],
+        ["forward", *["aten::gru_cell"] * 20],
+    ],
+)
+def test_a_cpu_gets_no_advice_for_a_gpu(operators, path):
+    (finding,) = on_a_cpu(path, operators, CONVOLUTION)["findings"]
+    assert finding["kind"] == "slow_fallback"
+    assert "cliffless run" in finding["remedy"]
+    assert not re.search("(?i)cudnn|cuda|gpu", json.dumps(finding))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_off"),
+    [
+        (convolution_of([1, 16, 16, 16], [16, 16, 3, 3]), False),  # Small, at batch 1.
+        (convolution_of([8, 64, 56, 56], [64, 64, 1, 1]), False),  # 1×1, on one thread.
+        (None, False),  # Without shapes, it may be either of those.
+        (convolution_of([1, 64, 56, 56], [64, 64, 3, 3]), True),
+    ],
+)
+def test_pytorchs_own_choice_of_kernel_is_not_onednn_switched_off(arguments, is_off, path):
+    answer = on_a_cpu(path, ["aten::convolution", "aten::_slow_conv2d_forward"], arguments)
+    assert ["switched off" in finding["evidence"] for finding in answer["findings"]] == [
+        True
+    ] * is_off

@@ -3,6 +3,8 @@
 import csv
 import json
 import math
+import re
+import shlex
 import statistics
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 
 from cliffless._tools.explain.devices import DEVICES, find_gpu
 from explain_support import BILSTM, POINTWISE, data, layer, refusal, text
+from support import python
 
 ROOT = Path(__file__).resolve().parents[2]
 SHAPES = ROOT.parent / "shared/shapes"
@@ -96,6 +99,35 @@ def test_which_group_counts_are_fast_for_inference_on_an_a100():
     assert "training" not in text(flags)
 
 
+def test_the_verdict_on_groups_begins_with_the_warm_time():
+    verdict = data(f"{POINTWISE} --groups 2 --layout channels_last --device a100-80gb")["verdict"]
+    assert re.match(
+        r"Warm, conv takes an estimated 1\.\d\d× as long.*?\. If .* compilation", verdict
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", "a100"])
+def test_asymmetric_padding_gets_a_warning_of_reference_kernels(device):
+    flags = f"{POINTWISE} --padding same --device {device} --kernel"
+    assert "reference kernel" in text(f"{flags} 4")
+    assert "reference kernel" not in text(f"{flags} 3")
+
+
+def test_the_suggested_command_can_be_pasted():
+    flags = "--batch 1 --in-channels 4 --out-channels 4 --input '(6, 6)' --kernel 3 --inference"
+    (suggested,) = re.findall("`(.*?)`", text(f"{flags} --sweep groups=1,2"))
+    program, *arguments = shlex.split(suggested)
+    result = python("-m", program, *arguments, "--seconds", "1e-4", "--json")
+    measured = json.loads(result.stdout)["layers"]
+    assert [(each["sweep_value"], *each["passes"]) for each in measured] == [
+        (1, "forward"),
+        (2, "forward"),
+    ]
+    assert measured[0]["problem"] == layer(flags)["problem"]
+    assert text(f"{flags} --device l4 --dtype half").endswith("--device cuda --dtype float16`\n")
+    assert "`" not in text(f"{flags} --device tpu-v4")
+
+
 @pytest.mark.parametrize(
     ("name", "sms", "expected"),
     [
@@ -127,7 +159,8 @@ def test_what_bounds_a_layer():
 def test_the_text_labels_its_estimates_and_begins_with_the_answer():
     lines = text(f"{POINTWISE} --groups 2 --device a100").splitlines()
     assert any("estimates" in line and "unvalidated" in line for line in lines)
-    assert lines[0].startswith("On a100 in float32, the layer takes an estimated")
+    assert lines[0].startswith("Warm, conv takes an estimated")
+    assert "On a100 in float32, the layer takes an estimated" in lines[0]
     assert "compilation" in lines[0]
     assert 1 <= sum(line.startswith("  remedy") for line in lines[:7]) <= 3
 

@@ -37,11 +37,14 @@ def test_the_volume_stem_is_padded_85_times_on_a_tpu():
 def test_a_second_small_kernel_gives_back_what_the_first_gains():
     stem = layer(f"{VOLUME_STEM} --device tpu-v3")
     one = remedy(stem["findings"][0], "use kernel 3×3×3")
-    two = remedy(stem["findings"][0], "two layers")
+    second = layer(f"{VOLUME_STEM} --in-channels 64 --kernel 3 --padding 1 --device tpu-v3")
     # The user's step fell from 840 ms to 490 ms with one such layer, and to 780 ms with two.
     assert stem["step_ms"] - one["step_ms"] == pytest.approx(350, rel=0.25)
-    assert two["step_ms"] - one["step_ms"] == pytest.approx(290, rel=0.25)
+    assert second["step_ms"] == pytest.approx(290, rel=0.25)
     assert one["changes_model"]
+    # Both together are estimated to be slower than the stem, so they are no remedy.
+    assert one["step_ms"] + second["step_ms"] > stem["step_ms"]
+    assert not any("two layers" in each["change"] for each in stem["findings"][0]["remedies"])
 
 
 @pytest.mark.parametrize(

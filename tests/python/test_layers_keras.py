@@ -1,5 +1,6 @@
 """The layers of .keras files, and the Keras code that `explain` offers."""
 
+import json
 import os
 import zipfile
 
@@ -56,6 +57,27 @@ def test_the_bilstm_of_any_length(save):
     (found,) = result["layers"]
     assert (found["name"], found["flops"]) == ("bilstm", 2 * 100 * 32 * 2 * 256 * (8 + 64))
     assert result["findings"][0]["kind"] == "unfused_rnn"
+
+
+def test_a_model_that_is_called_twice_counts_twice(save):
+    tower = keras.Sequential([keras.Input((9, 4)), layers.Conv1D(8, 3)])
+    pair = [keras.Input((9, 4)), keras.Input((9, 4))]
+    path = save(keras.Model(pair, layers.Add()([*map(tower, pair)])))
+    assert len(data(f"{path}")["layers"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"name": []}, "config.json is damaged"), ({"filters": 2.5}, "must be a whole number")],
+)
+def test_a_value_of_the_wrong_type_is_refused(change, cause, save):
+    path = save(keras.Sequential([keras.Input((9, 4)), layers.Conv1D(8, 3)]))
+    with zipfile.ZipFile(path) as archive:
+        config = json.loads(archive.read("config.json"))
+    config["config"]["layers"][-1]["config"] |= change
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("config.json", json.dumps(config))
+    assert cause in refusal(f"{path}")
 
 
 def test_the_code_of_a_remedy_is_keras(save):

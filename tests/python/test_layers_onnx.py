@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from cliffless._tools.layers.onnx_file import read_onnx
-from explain_support import data, findings, layer, refusal
+from explain_support import data, findings, layer, refusal, text
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
@@ -74,7 +74,7 @@ def test_output_shapes_agree_with_onnx(op, weight, attributes):
 
 def test_symbolic_dimensions_are_set_by_flags(save):
     path = save(model("Conv", ("n", 4, "height", 8), [(6, 4, 1, 1)]))
-    assert "--shape n=1 --shape height=1" in refusal(f"{path}")
+    assert "--shape n=1 --shape height=256" in refusal(f"{path}")
     assert "the model has x, height, n" in refusal(f"{path} --dim width=3")
     for flags in ("--dim n=5 --dim height=7", "--batch 5 --shape height=7", "--shape x=5x4x7x8"):
         assert layer(f"{path} {flags}")["flops"] == 2 * 5 * 7 * 8 * 6 * 4
@@ -94,6 +94,17 @@ def test_the_batch_is_not_taken_for_a_symbolic_length(save):
     assert layer(f"{path} --batch 32 --dim time=5")["flops"] == 2 * 5 * 32 * 64 * (8 + 16)
     path = save(model("LSTM", ("time", "n", 8), weights, hidden_size=16))
     assert "--shape n=1 (--batch sets time" in refusal(f"{path} --batch 32")
+
+
+def test_a_dimension_whose_name_is_no_text(save):
+    path = save(model("Conv", ("length", 4, 8), [(6, 4, 1)]))
+    path.write_bytes(path.read_bytes().replace(b"length", b"le\xffgth"))
+    assert "not UTF-8" in refusal(f"{path} --batch 2")
+
+
+def test_a_long_model_shows_its_costliest_layers():
+    (path,) = (path for path in LIGHT if "resnet50" in path.name)
+    assert "The costliest 10 of 53" in text(f"{path}")
 
 
 def test_a_shape_must_fit_its_input(save):
@@ -137,18 +148,28 @@ def test_layers_in_branches_and_loops_count_as_often_as_they_run(save, monkeypat
     path = save(runnable(nodes, inputs, {**WEIGHT, "yes": np.array(True)}))
     flags = f"{path} --shape time=200 --shape times=5"
     result = data(flags)
-    assert [(each["name"], each["calls"]) for each in result["layers"]] == [
-        ("taken", 1),
-        ("looped", 5),
-    ]
-    assert (result["left_out"], result["layers"][1]["flops"]) == (0, 2 * 16 * 200)
-    assert result["not_costed"]["Conv (in a branch that was not taken)"] == 1
+    calls = {each["name"]: each["calls"] for each in result["layers"]}
+    assert (calls, result["left_out"]) == ({"taken": 1, "not": 0, "looped": 5}, 0)
+    assert {each["flops"] for each in result["layers"]} == {2 * 16 * 200}
 
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     result = data(flags)
     assert result["left_out"] == 3
     assert result["verdict"].startswith("3 layers could not be costed")
     assert "pip install onnxruntime" in result["verdict"]
+
+
+def test_a_branch_that_is_neither_taken_nor_inferred_gets_no_all_clear(save):
+    unknown = body(
+        helper.make_node("Compress", ["x", "keep"], ["kept"], axis=2),
+        helper.make_node("Conv", ["kept", "w"], ["z"]),
+    )
+    plain = body(helper.make_node("Conv", ["x", "w"], ["z"]))
+    nodes = [helper.make_node("If", ["yes"], ["y"], then_branch=plain, else_branch=unknown)]
+    inputs = {"x": (FLOAT, (1, 4, 9)), "keep": (TensorProto.BOOL, (9,))}
+    result = data(f"{save(runnable(nodes, inputs, {**WEIGHT, 'yes': np.array(True)}))}")
+    assert (len(result["layers"]), result["left_out"]) == (1, 1)
+    assert "No known cliff" not in result["verdict"]
 
 
 def test_a_shape_that_depends_on_values_is_found_by_a_run_or_gives_no_all_clear(save):

@@ -50,7 +50,8 @@ def test_pytorch_metadata_and_arguments():
     assert trace.origin == 1_700_000_000_000_001_000
     assert (trace.rank, trace.world_size, trace.backend) == (1, 2, "nccl")
     assert trace.versions == {"cuda_runtime": "12040", "nccl": "2.21.5"}
-    assert [device["name"] for device in trace.devices] == ["Busy card", "Idle card"]
+    assert [device.name for device in trace.devices] == ["Busy card"]
+    assert {device.name for device in trace.listed_devices} == {"Busy card", "Idle card"}
     assert trace.has_shapes
     assert trace.details(2) == Details(
         shapes=((8, 3, 32, 32), (16, 3, 3, 3), ()),
@@ -88,7 +89,7 @@ def test_ids_in_other_spellings(key, spelling):
             count=count,
         )
         trace = read(respelt.encode())
-        assert trace.devices[0]["name"] == "A100"
+        assert trace.devices[0].name == "A100"
         assert trace.tracks == [("1", "1", "", False), ("1", "7", "stream 7", True)]
         assert (trace.launch.tolist(), trace.details(0).group) == ([-1, 0, -1], "3")
     assert written
@@ -131,8 +132,9 @@ def test_tensorflow_work_listed_under_three_rows_counts_once():
 
 def test_tensorflow_2_streams_are_work_and_their_summaries_are_not():
     trace = read(sample("tensorflow_2.json"))
+    assert trace.format == "xspace"
     assert [Category(number).name for number in trace.category] == (
-        ["OTHER", "COPY", "DEVICE_ANNOTATION", "KERNEL"]
+        ["ANNOTATION", "COPY", "DEVICE_ANNOTATION", "KERNEL"]
     )
     assert (trace.break_down(), trace.name_of(1)) == ((20, 12.5, 7.5), "MemcpyH2D")
 
@@ -235,14 +237,27 @@ def test_times_are_read_exactly(written, nanoseconds):
     assert (trace.origin, trace.duration[0]) == (1_700_000_000_000_000_001, nanoseconds)
 
 
-@pytest.mark.parametrize("name", sorted(file.name for file in SAMPLES.iterdir()))
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-def test_encodings_line_ends_and_gzip_change_nothing(name, encoding):
-    expected = rows(read(sample(name)))
-    data = sample(name).decode().replace("\n", "\r\n").encode(encoding)
+BINARY_SAMPLES = ["nsight.sqlite", "tpu.xplane.pb"]
+
+
+def assert_gzip_changes_nothing(data, expected):
     members = gzip.compress(data[:101]) + gzip.compress(data[101:]) + b"\0" * 9
     for form in data, gzip.compress(data), members:
         assert rows(read(form)) == expected
+
+
+@pytest.mark.parametrize("name", BINARY_SAMPLES)
+def test_binary_formats_may_be_gzipped(name):
+    assert_gzip_changes_nothing(sample(name), rows(read(sample(name))))
+
+
+@pytest.mark.parametrize(
+    "name", sorted({file.name for file in SAMPLES.iterdir()} - {*BINARY_SAMPLES})
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_encodings_line_ends_and_gzip_change_nothing(name, encoding):
+    data = sample(name).decode().replace("\n", "\r\n").encode(encoding)
+    assert_gzip_changes_nothing(data, rows(read(sample(name))))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

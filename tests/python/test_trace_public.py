@@ -8,7 +8,6 @@ from decimal import Decimal
 
 import pytest
 
-from cliffless._native.trace import TraceError
 from cliffless._tools.diagnose.traces import Category, open_trace, open_traces
 from trace_support import PUBLIC, READABLE, needs_public
 
@@ -55,10 +54,13 @@ def test_every_device_event_is_exact_to_the_nanosecond(name):
     assert sorted(found) == sorted(expected)
 
 
-def test_every_other_format_is_refused_by_name():
-    for path in set(PUBLIC.glob("*.gz")) - set(READABLE):
-        with pytest.raises(TraceError, match=re.escape(path.name)):
-            open_trace(path)
+@pytest.mark.parametrize("name", sorted(p.name for p in {*PUBLIC.glob("*.gz")} - {*READABLE}))
+def test_every_other_format_is_read_whole(name):
+    trace = open_trace(PUBLIC / name)
+    formats = {".xplane.pb.gz": "xspace", ".sqlite.gz": "nsight", ".json.gz": "rocprof"}
+    assert trace.format == formats[name[name.index(".") :]]
+    assert (trace.warnings, trace.truncated) == ([], False)
+    assert trace.on_device.any()
 
 
 @pytest.mark.parametrize("name", [path.name.removesuffix(".json.gz") for path in READABLE])

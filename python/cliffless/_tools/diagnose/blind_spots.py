@@ -15,10 +15,14 @@ _MUCH_UNSEEN = 0.3  # Of a step on a CPU, outside any operator.
 _MARK_STEPS = {
     "pytorch": "call the profiler's step() after each one, or record with `cliffless run --trace`",
     "tensorflow": "merge the timelines of several runs into one file",
-    "xspace": "wrap each in jax.profiler.StepTraceAnnotation or tf.profiler.experimental.Trace",
     "nsight": "put an NVTX range named step around each",
     "rocprof": "put a ROCTx range named step around each, and record with --runtime-trace",
     "onnxruntime": "run the session several times before end_profiling()",
+}
+_STEP_MARKS_OF_XSPACE = {
+    "jax": "jax.profiler.StepTraceAnnotation",
+    "tensorflow": "tf.profiler.experimental.Trace",
+    "pytorch/xla": "torch_xla.debug.profiler.StepTrace",
 }
 
 
@@ -39,6 +43,9 @@ def _of_run(run: Run, of_drift: bool) -> Iterator[str]:
         return
     if run.steps.source == "whole":
         remedy = _MARK_STEPS.get(trace.format, "record several")
+        if trace.format == "xspace":
+            mark = _STEP_MARKS_OF_XSPACE.get(trace.framework, "a range of the profiler")
+            remedy = f"wrap each in {mark}, with its step_num"
         yield f"No steps are marked or repeat, so warm-up and drift may go unseen: {remedy}."
     elif of_drift and len(run.step_times) < drift.FEWEST_STEPS:
         yield (
@@ -60,6 +67,11 @@ def _of_run(run: Run, of_drift: bool) -> Iterator[str]:
         yield from _of_pytorch(run)
     elif trace.format in ("nsight", "rocprof") and not run.on_host.any():
         yield f"The host's work is missing, so idle time has no cause: {how_to_record_host(run)}."
+    elif trace.format == "xspace" and not run.on_gpu and not trace.has_shapes:
+        yield (
+            "Shapes are missing, so a larger input looks like slower operators: "
+            "log the inputs' shapes in the program."
+        )
     elif trace.format == "onednn":
         yield (
             "The log holds oneDNN's primitives alone, not data loading or other operators: "

@@ -1,5 +1,6 @@
 """What each operator costs in each step, by its shapes, and the kernels that run it."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -106,6 +107,8 @@ def key_of(trace: Trace, event: int) -> Key:
     if trace.on_device[event] and trace.format in ("pytorch", "nsight", "rocprof"):
         return Key(trace.name_of(event))
     name = " ".join(filter(None, (trace.name_of(event), details.propagation)))
+    if details.module:  # Each of XLA's programs numbers its instructions anew.
+        return Key(re.sub(r"\.\d+$", "", name), spell_shapes(details) or f"{details.module}/{name}")
     lists = [text for text in details.arguments if text.startswith("[")]  # Not a learning rate.
     types = dict.fromkeys(name for name in details.types if name and "Scalar" not in name)
     return Key(name, spell_shapes(details), " ".join((*types, *lists)))

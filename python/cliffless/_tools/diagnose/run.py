@@ -66,7 +66,8 @@ class Run:
 
     @property
     def is_on_amd(self) -> bool:
-        return self.trace.format == "rocprof" or bool(re.search("AMD|Radeon", self.device_name))
+        is_recorded_so = self.trace.format == "rocprof" or "hip_runtime" in self.trace.versions
+        return is_recorded_so or bool(re.search("AMD|Radeon", self.device_name))
 
     @cached_property
     def collectives(self) -> Mask:

@@ -14,6 +14,7 @@ _OPTIMIZER = r"^Optimizer\.step#"
 _REPEATING_SHARE = 0.8
 _IN_ORDER_SHARE = 0.6  # Of those. Set-up may use an operator that the rounds use too.
 _MAIN_SHARE = 0.5  # Of all programs' time.
+_MOST_FETCHES = 2  # Setting the input up fetches from it too, which looks like steps.
 _FEWEST_OPERATORS = 2  # One operator in a loop is as likely to be the layers of one step.
 
 
@@ -46,6 +47,8 @@ def find_steps(trace: Trace) -> Steps:
         return _follow_device(trace, "marked", [step.number for step in marks], start, end)
 
     start = _inferred_starts(trace, first)
+    if 1 < len(start) <= _MOST_FETCHES and xla.sets_up(trace):
+        start = start[:0]
     source = "inferred" if len(start) > 1 else "whole"
     if source == "whole":
         start = np.array([first])

@@ -207,7 +207,7 @@ class Trace:
             marks &= self.track == self.track[marks.argmax()]
         return [
             Step(
-                int(self.name_of(event).partition("#")[2] or position),
+                int(self.name_of(event).partition("ProfilerStep#")[2] or position),
                 int(self.start[event]),
                 int(self.start[event] + self.duration[event]),
                 event,

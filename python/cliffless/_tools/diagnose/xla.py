@@ -15,6 +15,7 @@ _COMPILES = (
     r"^backend_compile|Compiler::(Compile|RunBackend)$|Client::Compile$|^XlaCompile|^xla_compile|"
     r"^XlaGraphExecutor::Compile|^tf_function_trace|^_compile\.compile_inner|^entire_frame_compile"
 )
+_SET_UP = "ConstantFolding", "Initializer", "VarIsInitialized", "VarHandleOp", "MakeIterator"
 _HOLDS_OTHERS = "while", "conditional", "call"
 # Such as bf16[12,96,1]{0,2,1:T(8,128)(2,1)}: the sizes, their order from the fastest, and a tile.
 _ARRAY = re.compile(r"[a-z]+(\d{0,3})\w*\[([\d,]{1,80})\]\{([\d,]{1,40}):[^}T]*T\(([\d,]{1,20})\)")
@@ -53,6 +54,12 @@ def where(trace: Trace, events: Mask, holds: Callable[[Details], bool]) -> Mask:
 def control_flow(trace: Trace) -> Mask:
     """A TPU lists a loop beside the instructions that it runs."""
     return where(trace, trace.on_any_device, lambda details: details.category in _HOLDS_OTHERS)
+
+
+def sets_up(trace: Trace) -> bool:
+    """Whether TensorFlow makes variables, graphs or input pipelines."""
+    operators = trace.of(Category.OPERATOR)
+    return bool(where(trace, operators, lambda d: any(sign in d.node for sign in _SET_UP)).any())
 
 
 class Array(NamedTuple):

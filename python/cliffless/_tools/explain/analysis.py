@@ -48,6 +48,7 @@ class Analysis:
     findings: Sequence[Finding]  # Layers of one geometry share theirs. Largest first.
     network: Network
     sweeps: Sequence[Swept] = ()
+    bench_command: str = ""  # The one that measures these layers, if there is one.
 
 
 def analyse(network: Network, target: Target, sweep: Sweep | None = None) -> Analysis:

@@ -2,13 +2,15 @@
 
 import argparse
 import os
+import shlex
+from dataclasses import replace
 
 from cliffless import _native
 from cliffless._tools import layers
 from cliffless._tools.explain import present
 from cliffless._tools.explain.analysis import analyse
 from cliffless._tools.explain.device_file import choose_device
-from cliffless._tools.explain.devices import DEVICES
+from cliffless._tools.explain.devices import DEVICES, Gpu, Tpu
 from cliffless._tools.explain.dtypes import choose_dtype
 from cliffless._tools.explain.target import Target
 from cliffless._tools.layers.sweep import Sweep
@@ -47,6 +49,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     except ValueError as error:
         parser.error(str(error))
 
+    analysis = replace(analysis, bench_command=_bench_command(options, target))
     data = present.to_json(analysis)
     if options.json:
         terminal.print_json(data)
@@ -57,3 +60,12 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         page = present.page(f"cliffless explain {subject} on {target}", analysis)
         write_report(parser, file, page, data)
     return 0
+
+
+def _bench_command(options: argparse.Namespace, target: Target) -> str:
+    if isinstance(target.device, Tpu):
+        return ""
+    words = ["cliffless", "bench", *layers.repeat(options)]
+    words += ["--device", "cuda"] * isinstance(target.device, Gpu)
+    words += ["--dtype", target.dtype] * (target.dtype != "float32")
+    return shlex.join(words)

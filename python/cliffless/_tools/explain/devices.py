@@ -97,10 +97,9 @@ def find_gpu(marketing_name: str, sms: int = 0) -> Gpu | None:
     `sms` is their number, if that is known. A card with another number is another card.
     """
     words = set(_words(_SLICE.sub("", marketing_name)))
-    if words == {
-        "orin"
-    }:  # Every module reports this name. The two small ones cannot be told apart.
-        words = set(_words("jetson-agx-orin")) if sms else words
+    # Every Orin module reports this name. The two small ones cannot be told apart.
+    if words == {"orin"} and sms:
+        words = set(_words("jetson-agx-orin"))
     matches = [
         gpu
         for gpu in GPUS

@@ -2,12 +2,7 @@
 
 from cliffless._tools.explain.devices import Cpu, Device, Tpu
 
-BYTES = {
-    "float32": 4,
-    "float16": 2,
-    "bfloat16": 2,
-    "int8": 1,
-}  # Only a quantised layer has the last.
+BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 1}  # The last is for quantised layers.
 _ALIASES = {"float": "float32", "half": "float16", "double": "float64"}
 
 

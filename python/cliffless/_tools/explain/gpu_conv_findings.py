@@ -17,6 +17,10 @@ AUTOTUNING = (
     "If you saw a far larger slowdown, it was compilation and autotuning in the first calls: time "
     "the layer warm."
 )
+REFERENCE_KERNELS = (
+    "Elsewhere it can cost far more: some libraries, such as older releases of oneDNN, send such a "
+    "layer to a reference kernel that is many times slower."
+)
 
 
 def findings(subject: Subject[ConvLayer], card: Card) -> Iterator[Finding]:
@@ -66,7 +70,9 @@ def _rewritten(subject: Subject[ConvLayer], card: Card, name: str) -> Remedy | N
         change += ", under torch.set_float32_matmul_precision('high')"  # Off, unlike cuDNN's.
     model = gpu_conv.batched_product if name == "batched product" else gpu_conv.linear_layer
     remedy = subject.remedy(change, False, [layer], model(layer, card))
-    return remedy._replace(code="\n\n".join(sources[each] for each in frameworks))
+    titles = {"keras": "Keras", "pytorch": "PyTorch"}
+    code = (f"# The {name}, in {titles[each]}.\n{sources[each]}" for each in frameworks)
+    return remedy._replace(code="\n\n".join(code))
 
 
 def _patch_embedding(subject: Subject[ConvLayer], card: Card) -> Iterator[Finding]:
@@ -159,9 +165,8 @@ def _asymmetric_padding(subject: Subject[ConvLayer]) -> Finding:
         "asymmetric_padding",
         "asymmetric padding costs a copy",
         f"The padding is {spell(layer.pad_begin)} before and {spell(layer.pad_end)} after. cuDNN "
-        "pads both sides alike, so the framework copies the tensor, and its gradient. Elsewhere it "
-        "can cost far more: some libraries, such as older releases of oneDNN, send such a layer to "
-        "a reference kernel that is many times slower. `cliffless diagnose` finds that in a trace.",
+        "pads both sides alike, so the framework copies the tensor, and its gradient. "
+        + REFERENCE_KERNELS,
         remedies,
     )
 

@@ -71,7 +71,9 @@ def _on_the_cpu(subject: Subject[RnnLayer]) -> list[Remedy]:
     layer = subject.layer
     if layer.unfused_by not in ("", INPUT_DROPOUT) or layer.is_quantised:
         return []
-    change = "run it on this machine's CPU, under `cliffless run`"
+    frameworks = subject.target.frameworks or ("keras", "pytorch")
+    calls = " or ".join(f"cliffless.{each.removeprefix('py')}.enable()" for each in frameworks)
+    change = f"run it on this machine's CPU, after {calls}"
     return gaining([subject.remedy(change, False, [layer], cpu.estimate_rnn(layer))])
 
 

@@ -30,7 +30,8 @@ class Swept(NamedTuple):
         best = min(self.points, key=lambda point: point.seconds).value
         if not slow:
             return f"Every value of {self.field} is estimated to be fast; {best} takes least."
-        return f"Fast values of {self.field}: {fast}, of which {best} takes least. Slow: {slow}."
+        least = f", of which {best} takes least" * (fast != str(best))
+        return f"Fast values of {self.field}: {fast}{least}. Slow: {slow}."
 
     def to_json(self) -> dict[str, Any]:
         values = [

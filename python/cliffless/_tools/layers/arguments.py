@@ -1,4 +1,4 @@
-"""LAYERS on a command line: a CSV file, an ONNX model, or one layer as flags."""
+"""LAYERS on a command line: a CSV file, an ONNX or Keras model, or one layer as flags."""
 
 import argparse
 import io
@@ -101,6 +101,17 @@ def load(options: argparse.Namespace) -> Network:
         raise ValueError(f"give {path} or {_flag(next(iter(flags)))}, but not both")
     with open_input(path) as file:
         return _from_file(file, sizes, batch)
+
+
+def repeat(options: argparse.Namespace) -> list[str]:
+    """The arguments that give another command the same layers."""
+    given = [(name, getattr(options, name)) for name in ("batch", "sweep")]
+    given += [(name, getattr(options, f"layer_{name}")) for name in (*_CONV_FLAGS, *_RNN_FLAGS)]
+    given += [("shape", text) for text in (*options.dim, *options.shape)]
+    words = [word for name, text in given if text is not None for word in (_flag(name), text)]
+    if (path := options.layers_file) is not None:
+        words.insert(0, "./" * path.startswith("-") + path)
+    return words + ["--inference"] * options.inference
 
 
 def _flag(name: str) -> str:

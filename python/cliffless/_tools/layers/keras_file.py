@@ -19,6 +19,7 @@ _CONVOLUTIONS = {
     *(f"{kind}Conv{rank}D" for rank in "12" for kind in ("Depthwise", "Separable")),
 }
 _STEPS = "steps"
+_MOST_ENTRIES = 100_000  # Calls of nested models multiply.
 
 
 class _LeftOut(Exception):
@@ -47,12 +48,17 @@ class _Reader:
     def __init__(self, batch: int | None, steps: int) -> None:
         self.network = Network(frameworks=("keras",))
         self._batch, self._steps = batch, steps
+        self._entries = 0
 
     def add(self, entry: Any) -> None:
         kind, config = entry["class_name"], entry["config"]
+        self._entries += 1
+        if self._entries > _MOST_ENTRIES:
+            raise ValueError(f"it has more than the limit of {_MOST_ENTRIES:,} layers")
         if "layers" in config:
-            for inner in config["layers"]:
-                self.add(inner)
+            for _ in entry.get("inbound_nodes") or [None]:  # A model may be called several times.
+                for inner in config["layers"]:
+                    self.add(inner)
             return
         if not _holds_layers(entry):
             if entry.get("registered_name") and not str(entry.get("module")).startswith("keras"):
@@ -77,6 +83,8 @@ class _Reader:
 
     def _layers(self, entry: Any, shape: list[Any]) -> list[Layer]:
         kind, config = entry["class_name"], entry["config"]
+        if not isinstance(config["name"], str):
+            raise TypeError
         if kind == "TimeDistributed":
             return self._layers(config["layer"], [shape[0] * self._length(shape[1]), *shape[2:]])
         if kind == "Bidirectional":

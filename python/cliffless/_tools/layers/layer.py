@@ -195,9 +195,7 @@ class Network:
     layers: list[Layer] = field(default_factory=list)
     other_operators: Counter[str] = field(default_factory=Counter)
     left_out: Counter[str] = field(default_factory=Counter)  # Such layers, by why they are missing.
-    calls: dict[str, int] = field(
-        default_factory=dict
-    )  # Of the layers that run in a loop, by name.
+    calls: dict[str, int] = field(default_factory=dict)  # By name, where that is not 1.
     frameworks: tuple[str, ...] = ()  # "pytorch" or "keras", if the source tells.
     notes: list[str] = field(default_factory=list)
 
@@ -210,6 +208,8 @@ def _check_sizes(layer: Layer, names: tuple[str, ...], least: int) -> None:
     for name in names:
         value = getattr(layer, name)
         sizes = value if isinstance(value, tuple) else (value,)
+        if any(isinstance(size, bool | float) for size in sizes):
+            raise ValueError(f"{name} is {spell(sizes)}, but must be a whole number")
         if any(size < least for size in sizes):
             fault = f"must be at least {least}" if least else "must not be negative"
             raise ValueError(f"{name} is {spell(sizes)}, but {fault}")

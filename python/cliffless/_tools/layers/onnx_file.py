@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -30,6 +31,8 @@ _FUSED_ACTIVATIONS = {
     "rnn_relu": [b"relu"],
 }
 _PEEPHOLE_INPUT = 7
+_EXAMPLE_LENGTH = 256
+_NOT_RUN = "in a branch that made-up data did not take"
 # Shape inference reads short lists of sizes, and would copy the weights for nothing.
 _LONGEST_SHAPE_CONSTANT = 64
 
@@ -68,21 +71,29 @@ def read_onnx(
     light = onnx.ModelProto()
     light.CopyFrom(model)
     subnormals = _take_weights(light.graph)
-    shapes = dict(_known_shapes(_infer_shapes(light).graph))
+    inferred = dict(_inferred_calls(_infer_shapes(light).graph, ChainMap()))
     calls: dict[str, list[_Call] | str] = {
-        node.name: [] if within else _inferred_call(node, shapes)
+        node.name: [] if within else inferred[node.name]
         for node, within in nodes
         if _is_layer(node)
     }
+    network = Network()
     if not all(calls.values()):
         if unset:
-            flags = " ".join(f"--shape {shlex.quote(f'{name}=1')}" for name in unset)
+            flags = " ".join(f"--shape {shlex.quote(_example(name, inputs))}" for name in unset)
             guess = f" (--batch sets {guessed}, unless --shape does)" if guessed else ""
             raise ValueError(f"the model has symbolic dimensions; set them, as in {flags}{guess}")
-        calls |= _observed_calls(model, inputs, values, folder, calls)
+        observed = _observed_calls(model, inputs, values, folder, calls)
+        for name, seen in observed.items():
+            # Made-up data may not take the branch that the user's does.
+            calls[name] = seen or [call._replace(count=0) for call in inferred[name]] or _NOT_RUN
+        if any(isinstance(found, list) for found in observed.values()):
+            network.notes.append(
+                "Some shapes come from one run in ONNX Runtime, on made-up data. Lengths and "
+                "branches that depend on the data may differ in your runs."
+            )
 
     dequantised = {n.output[0] for n, _ in nodes if n.op_type == "DequantizeLinear" and n.output}
-    network = Network()
     for name, (node, within) in zip(names, nodes, strict=True):
         found = calls.get(node.name)
         if node.op_type in _UNKNOWN:
@@ -90,8 +101,7 @@ def read_onnx(
         elif isinstance(found, str):
             network.leave_out(node.op_type, found)
         elif not found:
-            place = " (in a branch that was not taken)" if node.name in calls else within
-            network.other_operators[_operator(node) + place] += 1
+            network.other_operators[_operator(node) + within] += 1
         for call in found if isinstance(found, list) else ():
             layer = _named_errors(name, node, call)
             if isinstance(layer, str):
@@ -112,9 +122,16 @@ def read_onnx(
                 is_quantised=node.op_type in _QUANTISED or dequantised.issuperset(node.input[:2]),
             )
             network.layers.append(layer)
-            if call.count > 1:
+            if call.count != 1:
                 network.calls[layer.name] = call.count
     return network
+
+
+def _example(symbol: str, inputs: list[onnx.ValueInfoProto]) -> str:
+    """A setting that most models accept: one sample, of a length that a kernel fits."""
+    firsts = {axis.dim_param for value in inputs for axis in _dimensions(value)[:1]}
+    is_batch = symbol in firsts or "batch" in symbol.lower() or symbol.lower() in ("n", "b")
+    return f"{symbol}={1 if is_batch else _EXAMPLE_LENGTH}"
 
 
 def _nodes(graph: onnx.GraphProto, within: str = "") -> Iterator[tuple[onnx.NodeProto, str]]:
@@ -130,10 +147,21 @@ def _is_layer(node: onnx.NodeProto) -> bool:
     return node.domain in _DOMAINS and node.op_type in (*_CONVOLUTIONS, *_CELLS)
 
 
-def _inferred_call(node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> list[_Call]:
-    names = [*node.input, "", "", "", ""]
-    input, weight = names[0], names[_CONVOLUTIONS.get(node.op_type, 1)]
-    return [_Call(shapes[input], shapes[weight])] if input in shapes and weight in shapes else []
+def _inferred_calls(
+    graph: onnx.GraphProto, outer: ChainMap[str, Shape]
+) -> Iterator[tuple[str, list[_Call]]]:
+    """By the node's name: one call, or none if a shape is unknown."""
+    shapes = outer.new_child(dict(_known_shapes(graph)))
+    for node in graph.node:
+        if _is_layer(node):
+            names = [*node.input, "", "", "", ""]
+            input, weight = (
+                shapes.get(names[at]) for at in (0, _CONVOLUTIONS.get(node.op_type, 1))
+            )
+            yield node.name, [] if input is None or weight is None else [_Call(input, weight)]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _inferred_calls(attribute.g, shapes)
 
 
 def _observed_calls(
@@ -177,11 +205,13 @@ def _parse(data: bytes) -> onnx.ModelProto:
         raise ValueError("this is not an ONNX model, or it is cut short") from None
     if not model.graph.node:
         raise ValueError("this is not an ONNX model, or its graph is empty")
-    for node, _ in _nodes(
-        model.graph
-    ):  # Protobuf returns bytes for a string that it cannot decode.
-        if bytes in map(type, (node.name, node.op_type, node.domain, *node.output)):
-            raise ValueError("the model is damaged: a name in it is not UTF-8")
+    names = [
+        name for n, _ in _nodes(model.graph) for name in (n.name, n.op_type, n.domain, *n.output)
+    ]
+    for value in model.graph.input:
+        names += value.name, *(axis.dim_param for axis in _dimensions(value))
+    if bytes in map(type, names):  # Protobuf returns bytes for a string that it cannot decode.
+        raise ValueError("the model is damaged: a name in it is not UTF-8")
     return model
 
 

@@ -34,6 +34,7 @@ def observe(
         import onnxruntime
     except ImportError:
         raise RunFailed("finding its shapes takes a run: pip install onnxruntime") from None
+    onnxruntime.set_seed(0)  # A length may follow from a random draw.
     with tempfile.TemporaryDirectory() as scratch:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

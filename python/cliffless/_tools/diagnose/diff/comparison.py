@@ -19,7 +19,7 @@ from cliffless._tools.diagnose.diff import setups
 from cliffless._tools.diagnose.diff.findings import change_findings
 from cliffless._tools.diagnose.job import Job
 from cliffless._tools.diagnose.run import NOTHING, Run
-from cliffless._tools.diagnose.traces import Intervals
+from cliffless._tools.diagnose.traces import Category, Intervals
 from cliffless._tools.report import Finding
 
 _LEAST_SHARE = 0.03  # Of the earlier step: a smaller change is not worth a finding.
@@ -211,13 +211,16 @@ class _Comparison:
         calls = [(r.operators & r.counted).sum() / len(r.step_times) for r in (self.old, self.new)]
         expected = np.median(earlier) * max(self._pace_ratio(), calls[1] / max(calls[0], 1))
         if growth >= self.least_on_host and np.quantile(later, 0.25) >= 2 * expected:
-            subject = host_activity(self.new, new) or "code outside any operator"
+            doing = host_activity(self.new, new)
+            subject = doing or "code outside any operator"
+            is_shown = doing and self.new.trace.of(Category.PYTHON).any()
+            advice = "" if is_shown else f"; to see it, {how_to_record_host(self.new)}"
             yield Finding(
                 "slower_op",
                 subject,
                 f"between operators a step spends {time(np.median(later))}, up from "
                 f"{time(np.median(earlier))}",
-                f"look for Python work or waiting that was added; {how_to_record_host(self.new)}",
+                f"look for Python work or waiting that was added{advice}",
                 microseconds(growth),
                 self._rank,
                 summary=f"Time goes to {subject}: {time(growth)} more a step.",

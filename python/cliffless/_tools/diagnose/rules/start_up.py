@@ -3,20 +3,15 @@
 from cliffless._tools.diagnose import xla
 from cliffless._tools.diagnose.cause import Cause, microseconds, time
 from cliffless._tools.diagnose.run import Run
-from cliffless._tools.diagnose.traces import Category, Details, Intervals
+from cliffless._tools.diagnose.traces import Intervals
 from cliffless._tools.report import Finding, percent
 
 _MOSTLY_IDLE = 0.5
-_MOST_FETCHES = 2  # Setting the input up fetches from it too, which looks like steps.
-_SIGNS = "ConstantFolding", "Initializer", "VarIsInitialized", "VarHandleOp", "MakeIterator"
 
 
 def find(run: Run) -> Cause | None:
     trace = run.trace
-    has_steps = run.steps.source == "marked" or len(run.steps.start) > _MOST_FETCHES
-    if has_steps or run.share(run.idle) < _MOSTLY_IDLE:
-        return None
-    if not xla.where(trace, trace.of(Category.OPERATOR), _sets_up).any():
+    if run.steps.source != "whole" or run.share(run.idle) < _MOSTLY_IDLE or not xla.sets_up(trace):
         return None
     whole = Intervals(run.steps.start, run.steps.end)
     idle = whole - trace.busy - run.computing
@@ -32,7 +27,3 @@ def find(run: Run) -> Cause | None:
         "recorded.",
     )
     return Cause(finding, True, run, idle)
-
-
-def _sets_up(details: Details) -> bool:
-    return any(sign in details.node for sign in _SIGNS)
