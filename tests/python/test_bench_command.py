@@ -103,7 +103,9 @@ def test_recurrent_layers(flags, data):
 @pytest.mark.parametrize("flags", [f"{CONV} --rewrites", f"{LSTM} --recurrent-dropout 0.2"])
 def test_inference_times_the_forward_pass_alone(flags, data, capsys):
     with counting() as calls:
-        (layer,) = data(f"{flags} --inference")["layers"]
+        result = data(f"{flags} --inference")
+    (layer,) = result["layers"]
+    assert result["verdict"].startswith("Inference through this layer takes")
     assert list(layer["passes"]) == ["forward"]
     assert {"pytorch", "cliffless"} <= set(layer["passes"]["forward"]["times"])
     assert calls["ran"]

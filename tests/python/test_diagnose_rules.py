@@ -285,6 +285,7 @@ def test_a_cpu_gets_no_advice_for_a_gpu(operators, path):
 )
 def test_pytorchs_own_choice_of_kernel_is_not_onednn_switched_off(arguments, is_off, path):
     answer = on_a_cpu(path, ["aten::convolution", "aten::_slow_conv2d_forward"], arguments)
+    assert answer["minor"] == []
     assert ["switched off" in finding["evidence"] for finding in answer["findings"]] == [
         True
     ] * is_off

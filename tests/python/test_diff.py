@@ -224,3 +224,8 @@ def test_a_limit_that_is_no_percentage(before, limit):
     status, out, errors = command("diff", before, before, f"--fail-over={limit}")
     assert (status, out) == (2, "")
     assert "not a percentage such as 10%" in errors
+
+
+def test_a_gpu_without_a_name_is_not_another_gpu(tmp_path):
+    before, after = simulate(tmp_path / "before", gpu=""), simulate(tmp_path / "after")
+    assert kinds(diff(before, after)) == []

@@ -31,8 +31,10 @@ def verdict(results: Results) -> str:
     }
     layers = sum(len(case.names) for case in cases)
     subject = "this layer" if layers == 1 else f"these {layers} layers"
+    is_forward = cases[0].own.inference
+    passes, take = ("Inference", "takes") if is_forward else ("Forward and backward", "take")
     text = (
-        f"Forward and backward through {subject} take {duration(totals[STOCK])} on PyTorch "
+        f"{passes} through {subject} {take} {duration(totals[STOCK])} on PyTorch "
         f"({percent(floor / totals[STOCK])} of the roofline)"
     )
     if OURS not in totals:

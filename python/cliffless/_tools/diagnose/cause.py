@@ -23,6 +23,7 @@ class Cause:
     run: Run
     instants: Intervals = NOTHING  # The time that it explains, which no later rule may claim.
     events: Mask | None = None  # Those that it is about, with the operators around them.
+    is_doubtful: bool = False  # It may be no loss at all, so only its growth is worth a word.
 
     @property
     def lost_us(self) -> float:

@@ -48,6 +48,7 @@ class Diagnosis:
         """Losses that were measured, and are too small or too brief to be findings."""
         reported = {finding.kind for finding in self.findings}
         causes = [*self.job.causes[self.run], *self.job.shared_causes]
+        causes = [cause for cause in causes if not cause.is_doubtful]
         causes.sort(key=lambda cause: -cause.lost_us)
         return [cause.finding for cause in causes if cause.finding.kind not in reported]
 

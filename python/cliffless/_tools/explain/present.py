@@ -111,6 +111,12 @@ def _step_seconds(analysis: Analysis, row: Row) -> list[float]:
 def _verdict(analysis: Analysis) -> str:
     findings, left_out = analysis.findings, analysis.network.left_out
     sentences = [swept.verdict for swept in analysis.sweeps if len(analysis.sweeps) == 1]
+    if len(analysis.sweeps) > 1:
+        uneven = sum(not all(point.is_fast for point in each.points) for each in analysis.sweeps)
+        sentences.append(
+            f"{uneven} of {len(analysis.sweeps)} distinct layers have a slow value of "
+            f"{analysis.sweeps[0].field} nearby."
+        )
     if left_out:
         reasons = "; ".join(reason for reason, _ in left_out.most_common(3))
         sentences.append(f"{count(left_out.total(), 'layer')} could not be costed ({reasons}).")

@@ -54,7 +54,7 @@ def _hardware(job: Job) -> dict[str, str]:
     trace, names = run.trace, sorted({run.device_name for run in job.runs})
     return {
         "device": run.unit,
-        run.unit: ", ".join(names) if run.on_gpu and trace.listed_devices else "",
+        run.unit: ", ".join(name for name in names if name != run.unit),  # Some files name none.
         "world size": str(trace.world_size or (1 if trace.format == "pytorch" else "")),
         "instruction set": str(trace.metadata.get("isa", "")),
         "threads": str(trace.metadata.get("threads", "")),

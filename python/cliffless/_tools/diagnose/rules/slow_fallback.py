@@ -96,7 +96,8 @@ def find(run: Run, idle: Intervals) -> Iterator[Cause]:
             },
         )
         notable = run.lasting_share(lost) >= fallback.least_share
-        yield Cause(finding, notable, run, lost, inside(trace, chosen) | holders(trace, chosen))
+        events = inside(trace, chosen) | holders(trace, chosen)
+        yield Cause(finding, notable, run, lost, events, fallback.least_share == _NEVER)
 
 
 def _pytorch_convolutions(run: Run) -> Iterator[_Calls]:
