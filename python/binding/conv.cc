@@ -28,7 +28,6 @@ class AddressedConv final : public AddressedPlan {
         output_{problem.output_shape(), strides.output, type} {}
 
   std::string describe() const override { return plan_.describe(); }
-  bool is_direct() const { return plan_.is_direct(); }
   double estimated_seconds() const { return plan_.estimated_seconds(); }
 
   void run(std::span<const Address> addresses, double /*momentum*/) const override {
@@ -116,7 +115,6 @@ void bind_conv(nb::module_& module) {
            "problem"_a, "conv_pass"_a, "strides"_a, "bias_stride"_a = 1,
            "executor"_a.none() = nb::none(), "algorithm"_a = ConvAlgorithm::kAuto,
            "number_type"_a = NumberType::kFloat32, nb::keep_alive<1, 6>())
-      .def("is_direct", &AddressedConv::is_direct)
       .def("estimated_seconds", &AddressedConv::estimated_seconds);
 }
 

@@ -18,6 +18,7 @@
 #include "operations.h"
 #include "pool.h"
 #include "rnn.h"
+#include "termination.h"
 #include "torch/module.h"
 #include "trace.h"
 
@@ -71,5 +72,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
 #ifdef CLIFFLESS_WITH_JAX
   cliffless::binding::bind_jax(module);
 #endif
+  cliffless::binding::bind_termination(module);
   cliffless::binding::bind_trace(module);
 }

@@ -11,7 +11,10 @@ from cliffless._tools.report.streams import OutputLost, writing_to
 
 # Each module has configure(parser), which also sets `execute`. Only the chosen one is imported.
 _COMMANDS = {
-    "run": ("run.command", "run a Python script on our kernels, then show where its time went"),
+    "run": (
+        "run.command",
+        "run a script or any command on our kernels, then show where its time went",
+    ),
     "bench": ("bench.command", "measure layers here, beside PyTorch and the roofline"),
     "explain": ("explain.command", "estimate layers on a CPU, GPU or TPU, and say what to change"),
     "diagnose": ("diagnose.command", "say why a recorded run was slow"),
@@ -36,12 +39,22 @@ class _Parser(argparse.ArgumentParser):
             print(self.format_help(), end="", file=file, flush=True)
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata  # It takes longer than all else that `run` imports.
+
+        with writing_to(sys.stdout):
+            print(f"cliffless {metadata.version('cliffless')}", flush=True)
+        parser.exit()
+
+
 def main(arguments: Sequence[str] | None = None) -> int | str | None:
     """Returns what sys.exit takes."""
     arguments = sys.argv[1:] if arguments is None else arguments
     parser = _Parser(
         prog="cliffless", description="Neural network layers without performance cliffs."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (module, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary)

@@ -11,6 +11,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -136,6 +137,17 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
             return apply(*arguments)
 
     return run
+
+
+def latest_node_number() -> int:
+    """Of the last node that this thread has added to a graph."""
+    return int(torch._C._autograd._get_sequence_nr()) - 1
+
+
+def running_node_number() -> int | None:
+    """The same, of the node that a backward pass now runs in this thread."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
 
 
 # A backward pass, and the ids of leaves whose gradients it is to return.
@@ -294,6 +306,11 @@ def pad_function() -> Callable[..., Any]:
 COMPILED_CHILD = "_orig_mod"  # The name under which torch.compile's wrapper holds its module.
 
 # Modules
+
+
+def module_call_code() -> CodeType:
+    """Its frames on the stack are those of the modules that now run, each as `self`."""
+    return torch.nn.Module._call_impl.__code__
 
 
 def current_weights(rnn: torch.nn.RNNBase) -> list[Any]:

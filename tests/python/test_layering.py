@@ -40,7 +40,7 @@ LAYERS = [
     {"torch", "jax", "_tools.diagnose"},
     {"keras", "_tools.bench"},
     {"_tools.run"},
-    {"_cli"},
+    {"_cli", "_profile"},
     {"__init__", "__main__"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

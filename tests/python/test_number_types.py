@@ -170,7 +170,7 @@ def test_an_lstm_trains_under_autocast():
 
 @pytest.mark.parametrize(
     ("flag", "kernel", "groups", "is_declined"),
-    [("amx_bf16", 3, 1, True), ("amx_bf16", 3, 64, False), ("avx512_bf16", 1, 1, True)],
+    [("amx_bf16", 3, 1, True), ("amx_bf16", 3, 64, False), ("avx512_bf16", 3, 1, True)],
 )
 def test_dense_layers_go_to_a_matrix_unit(flags, flag, kernel, groups, is_declined):
     flags.add(flag)

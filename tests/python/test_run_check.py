@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import cliffless.torch
-from cliffless._tools.run import apart, summary
+from cliffless._tools.run import apart, summary, text
 from cliffless._tools.run.check_conv import ConvCheck
 from cliffless._tools.run.ranks import Rank
 from cliffless._tools.run.recorder import Recorder
@@ -27,19 +27,20 @@ CHANNELS, SIZE = 8, 16
 
 
 @pytest.fixture(autouse=True)
-def _no_roofline(monkeypatch):
-    monkeypatch.setattr("cliffless._tools.run.recorder._measure_roof", lambda rows: None)
+def _no_earlier_failures(monkeypatch):
     monkeypatch.setattr("cliffless._tools.run.check._failed_on_pytorch", set())
 
 
 def checked(work, compare=False):
     recorder = Recorder(check=True, compare=compare)
     run = summary.Run(1.0, "avx2", True, Rank(), allocator_left=None)
+    cliffless.torch.enable()
     recorder.start()
     try:
         work()
     finally:
         recorder.stop(run)
+    recorder.replay()
     assert run.rows
     return run
 
@@ -110,7 +111,7 @@ def test_a_leak_as_small_as_rounding_is_caught(case, monkeypatch):
     run = checked(work)
     assert evidence in strays(run)["output"]
     assert run.rows[0].errors["output"] < summary.TOLERANCE  # The norm alone would pass it.
-    assert "Check FAILED" in summary.render(run)
+    assert "Check FAILED" in text.render(run)
 
 
 def test_rounding_at_the_scale_of_the_field_passes(monkeypatch):
@@ -246,8 +247,8 @@ def crash(*_):
 def test_a_convolution_is_still_checked_where_pytorch_crashes(monkeypatch):
     monkeypatch.setattr(conv_calls.Forward, "run_stock", crash)
     run = checked(lambda: convolve(image(0)), compare=True)
-    assert "Check passed: 1 result" in summary.render(run)
-    assert "forward. PyTorch crashed (Segmentation fault)." in summary.render(run)
+    assert "Check passed: 1 result" in text.render(run)
+    assert "forward. PyTorch crashed (Segmentation fault)." in text.render(run, verbose=True)
     plant(monkeypatch, conv_calls.Forward, leak)
     assert list(strays(checked(lambda: convolve(image(0))))) == ["output"]
 
@@ -279,9 +280,9 @@ def test_another_layer_is_named_as_unchecked(fault, ending, monkeypatch):
         monkeypatch.setattr(apart, "_LEAST_SECONDS", 1)
         monkeypatch.setattr(apart, "_SLOWEST_REFERENCE", 0)
     run = checked(lambda: F.max_pool2d(image(), 2))
-    text = summary.render(run)
-    assert f"Not checked: {run.rows[0].layer}, forward. The reference {ending}.\n" in text
-    assert "Check passed" not in text
+    shown = text.render(run)
+    assert f"Not checked: {run.rows[0].layer}, forward. The reference {ending}.\n" in shown
+    assert "Check passed" not in shown
 
 
 def test_a_recurrent_gradient_is_checked_where_autograd_refuses_a_fork(monkeypatch):

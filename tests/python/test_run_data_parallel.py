@@ -1,7 +1,10 @@
-"""`torchrun -m cliffless run train.py` with DistributedDataParallel."""
+"""`cliffless run torchrun` and `torchrun -m cliffless run`, with DistributedDataParallel."""
 
+import re
 import runpy
+import sys
 
+import pytest
 import torch
 
 from support import assert_all_accurate, python
@@ -54,23 +57,32 @@ torch.conv1d(torch.randn(2, 3, 20), torch.randn(4, 3, 3))
 """
 
 
-def torchrun(folder, source):
+def torchrun(folder, source, is_inside):
     """The ranks meet through files, because PyTorch's TCP store listens on every interface."""
     (folder / "train.py").write_text(source)
+    run = "-m", "cliffless", "run", "--check"
     return python(
+        *(() if is_inside else (*run, "--trace", "traces", sys.executable)),
         *("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"),
         *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/meet"),
-        *("-m", "cliffless", "run", "--check", "train.py"),
+        *(run if is_inside else ()),
+        "train.py",
         env={"GLOO_SOCKET_IFNAME": "lo", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
         cwd=folder,
     )
 
 
-def test_ranks_match_one_process_and_print_one_summary(tmp_path):
-    result = torchrun(tmp_path, TRAINING)
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_ranks_match_one_process_and_print_one_summary(is_inside, tmp_path):
+    result = torchrun(tmp_path, TRAINING, is_inside)
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("cliffless:") == result.stderr.count("Check passed") == 1
-    assert "This is rank 0 of 2" in result.stderr
+    assert result.stderr.count("distinct layers") == result.stderr.count("Check passed") == 1
+    if is_inside:
+        assert "This is rank 0 of 2" in result.stderr
+    else:
+        assert "the busiest of 2 processes" in result.stderr
+        assert re.search(r"(?m)^module.rnn +6 ", result.stderr)
+        assert len([*(tmp_path / "traces").iterdir()]) == 2
     assert "Declined" not in result.stderr
 
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))

@@ -8,9 +8,10 @@ import pytest
 import torch
 from torch import nn
 
+import cliffless.torch
 from cliffless._tools.bench.roofline import Roof, probe_size
 from cliffless._tools.report import report_file
-from cliffless._tools.run import report
+from cliffless._tools.run import report, roof
 from cliffless._tools.run.ranks import Rank
 from cliffless._tools.run.recorder import Recorder
 from cliffless._tools.run.summary import Comparison, Row, Run
@@ -27,6 +28,7 @@ def new_run(**fields):
 def record(layer, shape, needs_input_gradient=True):
     """Returns the run, with one row for each direction."""
     recorder, run = Recorder(check=False), new_run(allocator_left=None)
+    cliffless.torch.enable()
     recorder.start()
     try:
         for _ in range(2):
@@ -35,6 +37,7 @@ def record(layer, shape, needs_input_gradient=True):
             output.backward(torch.ones_like(output))
     finally:
         recorder.stop(run)
+    run.roof = roof.measure(run)
     return run
 
 
@@ -85,12 +88,19 @@ def test_findings_and_page(tmp_path):
         row("slow", 5.0, comparison=Comparison(0.5, 0.2)),
         row("wrong", 2.0, comparison=Comparison(0.2, 0.2), errors={"output": 0.1}),
     ]
-    roof = Roof(1e9, {probe_size(10**5): 1e9})
-    run = new_run(allocator_left=None, rows=rows, roof=roof, declined={"lstm: double backward": 2})
+    limits = Roof(1e9, {probe_size(10**5): 1e9})
+    run = new_run(
+        allocator_left=None,
+        rows=rows,
+        roof=limits,
+        threads=2,
+        declined={"lstm: double backward": 2},
+    )
     data = json.loads(written(run, tmp_path / "out.json"))
     assert data["verdict"] == (
-        "3 distinct layers took 8.00 s of the script's 10.0 s, at 38% of the roofline. "
-        "The largest part, 62%, is slow."
+        "Our layers alone ran 0.88× as fast as on stock PyTorch. "
+        "Too few of them ran twice to time a whole step. "
+        "3 distinct layers took 80% of the run on our kernels: 8.00 s of 10.0 s (avx2, 2 threads)."
     )
     assert [(each["kind"], each["subject"]) for each in data["findings"]] == [
         ("mismatch", "wrong"),
@@ -113,6 +123,7 @@ def test_batches_of_new_shapes_leave_no_tensors_behind():
         return sum(type(each) is torch.Tensor for each in gc.get_objects())
 
     recorder, run = Recorder(check=False), new_run(allocator_left=None)
+    cliffless.torch.enable()
     recorder.start()
     try:
         before = live_tensors()

@@ -14,9 +14,8 @@ from support import PYTHON_TIMEOUT, python
 
 RUN = ("-m", "cliffless", "run")
 NO_LAYERS = """
-cliffless: no layer ran on our kernels.
-
-The allocator kept freed memory, to save page faults; --leave-allocator stops that.
+cliffless: No layer ran on our kernels.
+The program imported none of PyTorch, JAX, Keras and ONNX Runtime.
 """
 
 SCRIPTS = {
@@ -27,7 +26,19 @@ SCRIPTS = {
         print(vars(__main__) is globals(), type(pickle.loads(pickle.dumps(Local()))) is Local)
     """,
     "nothing_imported_early": "import sys; print({'numpy', 'torch'} & set(sys.modules))",
-    "environment": "import os; print(sorted(os.environ.items()), flush=True); os.system('env')",
+    "environment": """
+        import os, subprocess, sys
+        show = "import os, sys; print(sorted(os.environ.items()), sys.path, flush=True)"
+        exec(show)
+        os.system(f"{sys.executable} -c '{show}'")
+        subprocess.run([sys.executable, "-c", show], env={"PYTHONPATH": "a:b"})
+    """,
+    "sigterm_looks_untouched": """
+        import signal
+        print(signal.getsignal(15), signal.signal(15, print), signal.signal(15, signal.SIG_DFL))
+    """,
+    "sigterm_stops_at_once": "import os; os.kill(os.getpid(), 15); print('late', flush=True)",
+    "os_exit": "import os; os._exit(5)",
     "standard_input": "print(input())",
     "exit_status": "raise SystemExit(7)",
     "exception": "def fail(): raise KeyError('lost')\nfail()",
@@ -82,12 +93,19 @@ def test_installed_command(tmp_path):
     assert (result.returncode, result.stdout) == (3, f"{tmp_path}\n")
 
 
+# As servers do once they have shut down.
+RAISES_AGAIN = (
+    "old = signal.signal(15, lambda *_: (signal.signal(15, old), signal.raise_signal(15)))"
+)
+
+
 @pytest.mark.parametrize(
     ("number", "set_up", "status"),
     [
         (signal.SIGINT, "signal.signal(2, signal.default_int_handler)", -signal.SIGINT),
         (signal.SIGTERM, "", -signal.SIGTERM),
         (signal.SIGTERM, "signal.signal(15, lambda *_: exit(9))", 9),
+        (signal.SIGTERM, RAISES_AGAIN, -signal.SIGTERM),
     ],
 )
 def test_signals(number, set_up, status, tmp_path):
@@ -98,7 +116,7 @@ def test_signals(number, set_up, status, tmp_path):
         process.send_signal(number)
         _, errors = process.communicate(timeout=PYTHON_TIMEOUT)
     assert process.returncode == status
-    assert errors.decode().endswith(NO_LAYERS) == (status != -signal.SIGTERM)
+    assert errors.decode().endswith(NO_LAYERS)
 
 
 PRELOADED_ALLOCATOR = {"LD_PRELOAD": "liblsan.so.0", "LSAN_OPTIONS": "detect_leaks=0"}
@@ -232,8 +250,8 @@ def test_the_direct_algorithm_outlasts_the_scripts_own_switch(tmp_path):
             cliffless.torch.enable()
     """
     script = write(tmp_path, source)
-    assert python(*RUN, script).stderr.lower().count("winograd") == 2
-    direct = python(*RUN, "--algorithm", "direct", script).stderr
+    assert python(*RUN, "--verbose", script).stderr.lower().count("winograd") == 2
+    direct = python(*RUN, "--verbose", "--algorithm", "direct", script).stderr
     assert "2 distinct layers" in direct
     assert "winograd" not in direct.lower()
 
@@ -260,6 +278,8 @@ def test_data_loader_workers(tmp_path):
     result = python(*RUN, write(tmp_path, source))
     assert (result.returncode, result.stdout) == (0, "[0, 72, 144, 216]\n" * 2)
     assert result.stderr.count("cliffless:") == 1
+    assert "in the busiest of 4 processes" in result.stderr
+    assert re.search(r"(?m)^\(no module\) +9 ", result.stderr)
 
 
 @pytest.mark.parametrize(
@@ -268,6 +288,8 @@ def test_data_loader_workers(tmp_path):
         ([], {}, "COMMAND"),
         (["run"], {}, "name the script"),
         (["run", "absent.py"], {}, "cannot read absent.py: No such file"),
+        (["run", "no-such-command"], {}, "No such file or command"),
+        (["run", "-m", "absent.main"], {}, "there is no module named 'absent.main'"),
         (["run", "--fast", "script.py"], {}, "--fast"),
         (["run", "--algorithm", "fft", "script.py"], {}, "invalid choice: 'fft'"),
         (["run", "--report", "absent/out.html", "script.py"], {}, "there is no directory"),

@@ -61,7 +61,7 @@ Backward.run = run_wrongly
 def run(folder, source, *flags):
     script = folder / "train.py"
     script.write_text(f"import torch; torch.manual_seed(0)\n{source}")
-    return python("-m", "cliffless", "run", *flags, script)
+    return python("-m", "cliffless", "run", "--verbose", *flags, script)
 
 
 def test_summary_with_and_without_flags(tmp_path):
@@ -79,7 +79,7 @@ def test_summary_with_and_without_flags(tmp_path):
         assert result.stderr.count("grad_input: ") == 1  # The images need no gradient.
         assert result.stderr.count("grad_weight: ") == 2
         assert "batch_norm: dtype is float64 (1 call, " in result.stderr
-    assert len(re.findall(r" \d+\.\d\d×  ", flagged.stderr)) == 6
+    assert len(re.findall(r"(?m)^  \w+ward .* \d+\.\d\d×  ", flagged.stderr)) == 6
     assert "on stock PyTorch" in flagged.stderr
     assert "Check passed: 13 results" in flagged.stderr
     assert "stock" not in plain.stderr
@@ -87,6 +87,7 @@ def test_summary_with_and_without_flags(tmp_path):
     data = json.loads((tmp_path / "out.json").read_text())
     assert sorted(layer["calls"] for layer in data["layers"]) == [5, 5, 5, 5, 10, 10]
     assert all(layer["vs_stock"] > 0 and layer["roofline_share"] > 0 for layer in data["layers"])
+    assert {each["name"] for each in data["modules"]} == {f"Sequential.{i}" for i in range(4)}
     assert data["findings"][-1]["subject"] == "batch_norm: dtype is float64"
 
 
@@ -153,11 +154,12 @@ def test_keras_is_enabled_once_the_script_imports_it(tmp_path):
 import os
 os.environ["KERAS_BACKEND"] = "torch"
 import keras
-keras.layers.LSTM(4, recurrent_dropout=0.2)(torch.ones(2, 5, 3), training=True)
+keras.layers.LSTM(4, recurrent_dropout=0.2, name="encoder")(torch.ones(2, 5, 3), training=True)
 """
     result = run(tmp_path, source)
     assert result.returncode == 0, result.stderr
     assert re.search(r"(?m)^lstm .*recurrent dropout$", result.stderr)
+    assert re.search(r"(?m)^encoder +1 ", result.stderr)
 
 
 def test_demo():

@@ -89,9 +89,8 @@ SCRIPTS = {
 EACH_IN_A_FORK = """
 import os, sys, torch._dynamo, torch._inductor.config
 from cliffless import _cli
-from cliffless._tools.run import recorder, trace_profiler, trace_steps
+from cliffless._tools.run import trace_profiler, trace_steps
 
-recorder._measure_roof = lambda rows: None  # Slow, and no part of a trace.
 trace_steps._ENOUGH_WARM_SECONDS = trace_profiler._MOST_STEPLESS_SECONDS = 100  # For busy machines.
 children = {}
 for folder in sys.argv[1:]:

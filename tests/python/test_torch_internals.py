@@ -271,3 +271,38 @@ print(sorted(names & {"own", "aten::sin", "aten::cos"}))
 
 def test_cuda_architectures():
     assert bool(internals.cuda_architectures()) == bool(torch.version.cuda or torch.version.hip)
+
+
+def test_node_numbers():
+    y = torch.ones(1, requires_grad=True) * 2
+    number, seen = internals.latest_node_number(), []
+    y.grad_fn.register_prehook(lambda _: seen.append(internals.running_node_number()))
+    (y * 3).backward()
+    assert (seen, internals.running_node_number()) == ([number], None)
+
+
+def test_module_call_code():
+    class Looks(nn.Module):
+        def forward(self):
+            return inspect.currentframe().f_back
+
+    frame = (module := Looks())()
+    assert frame.f_code is internals.module_call_code()
+    assert frame.f_locals["self"] is module
+
+
+def test_is_dense():
+    assert internals.is_dense(X.permute(3, 1, 0, 2))
+    assert not internals.is_dense(X[..., ::2])
+
+
+def test_without_autocast():
+    with torch.autocast("cpu"), internals.without_autocast():
+        assert (X @ X.mT).dtype == torch.float32
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_raw_cuda_stream():
+    with torch.cuda.stream(stream := torch.cuda.Stream(0)):
+        assert internals.raw_cuda_stream(0) == stream.cuda_stream

@@ -1,5 +1,6 @@
 #include "jax/ledger.h"
 
+#include <algorithm>
 #include <mutex>
 #include <vector>
 
@@ -32,7 +33,11 @@ void Ledger::note(std::string_view label, const AddressedPlan& plan, Clock::time
                         .plan = plan.describe()};
       found = ledger->entries_.emplace(label, first).first;
     } else {
-      found->second.warm_span += seconds(end - ledger->last_end_);
+      Entry& entry = found->second;
+      const double span = seconds(end - ledger->last_end_);
+      entry.warm_seconds += seconds(end - start);
+      entry.warm_span += span;
+      entry.longest_span = std::max(entry.longest_span, span);
     }
     ++found->second.calls;
     found->second.seconds += seconds(end - start);

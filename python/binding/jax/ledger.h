@@ -18,8 +18,10 @@ class Ledger {
   struct Entry {
     std::int64_t calls = 0;
     double seconds = 0;
-    // Of all calls but the first: from the end of whatever call came before, to their own end.
+    // Of all calls but the first. A span begins at the end of whatever call came before.
+    double warm_seconds = 0;
     double warm_span = 0;
+    double longest_span = 0;
     double first_start = 0;  // As Python's time.monotonic().
     int threads = 0;
     std::string plan;

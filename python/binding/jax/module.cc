@@ -88,6 +88,8 @@ void bind_jax(nb::module_& module) {
   nb::class_<Ledger::Entry>(jax, "Entry")
       .def_ro("calls", &Ledger::Entry::calls)
       .def_ro("seconds", &Ledger::Entry::seconds)
+      .def_ro("warm_seconds", &Ledger::Entry::warm_seconds)
+      .def_ro("longest_span", &Ledger::Entry::longest_span)
       .def_ro("warm_span", &Ledger::Entry::warm_span)
       .def_ro("first_start", &Ledger::Entry::first_start)
       .def_ro("threads", &Ledger::Entry::threads)

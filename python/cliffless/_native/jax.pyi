@@ -4,7 +4,9 @@ def handler() -> object:
 class Entry:
     calls: int
     seconds: float
-    warm_span: float  # Of all calls but the first, with the time since the call before.
+    warm_seconds: float  # Of all calls but the first, as are the next two.
+    warm_span: float  # With the time since the call before.
+    longest_span: float
     first_start: float  # As time.monotonic().
     threads: int
     plan: str

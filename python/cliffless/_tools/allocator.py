@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Mapping
 
 # A block in the heap is reused without faults, but may leave a hole. Blocks under this size go to
 # the heap by glibc's defaults too.
@@ -44,7 +45,7 @@ class _HeapUsage(ctypes.Structure):
     )
 
 
-def tune(argv: list[str]) -> str | None:
+def tune(argv: list[str], environment: Mapping[str, str] = os.environ) -> str | None:
     """Returns why the allocator was left alone, if it was. `argv` is the script's.
 
     glibc reads most settings only when a process starts, so this executes the command line again.
@@ -67,7 +68,7 @@ def tune(argv: list[str]) -> str | None:
         _RESTARTED: str(os.getpid()),
     }
     try:
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | added)
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**environment, **added})
     except OSError as error:
         return f"Python could not be restarted ({error.strerror})"
 

@@ -52,6 +52,14 @@ class Conv(NamedTuple):
             preferred_element_type=self.result_type,
         )
 
+    def spelt_out(self, lhs: Any, rhs: Any) -> Any:
+        """In the operands' type, and padded apart: XLA misreads some negative padding."""
+        widths = [(*pad, hole - 1) for pad, hole in zip(self.pads, self.holes, strict=True)]
+        bare = self._replace(
+            pads=((0, 0),) * len(widths), holes=(1,) * len(widths), result_type=lhs.dtype.name
+        )
+        return bare.stock(_pad(lhs, self.orders[_LHS][2:], widths), rhs)
+
 
 _LHS, _RHS, _OUT = range(3)
 

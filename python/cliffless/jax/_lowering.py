@@ -1,8 +1,10 @@
 """Decides, as a program is compiled for the CPU, between our kernels and XLA's."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -15,6 +17,8 @@ from cliffless._declined import Declined
 from cliffless.jax import _conv, _job, _obstacles
 
 Rule = Callable[..., Any]
+
+_thread = threading.local()
 
 # An exported module names the source line of each operation, which must be the user's.
 source_info_util.register_exclusion(os.path.dirname(cliffless.__file__))
@@ -29,6 +33,16 @@ def install() -> Rule:
 
 def uninstall(stock: Rule) -> None:
     _register(jax.lax.conv_general_dilated_p, stock)
+
+
+@contextlib.contextmanager
+def stock_convolutions() -> Iterator[None]:
+    """What this thread compiles in the block is XLA's own."""
+    _thread.is_stock = True
+    try:
+        yield
+    finally:
+        _thread.is_stock = False
 
 
 def define(
@@ -46,7 +60,8 @@ def define(
 def either(operator: str, ours: Rule, stock: Rule) -> Rule:
     def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
         try:
-            if not context.module_context.lowering_parameters.for_export and is_usable():
+            is_export = context.module_context.lowering_parameters.for_export
+            if not is_export and not getattr(_thread, "is_stock", False) and is_usable():
                 _require_one_device(context.module_context.axis_context)
                 return ours(context, *operands, **parameters)
         except Declined as declined:

@@ -44,9 +44,15 @@ def enable() -> None:
 
 def disable() -> None:
     """Undoes `enable`."""
+    global _uninstall
     with _lock:
         if _uninstall is not None:
             _uninstall()
+        _uninstall = None
+
+
+def is_on() -> bool:
+    return _uninstall is not None
 
 
 def find_obstacle() -> str | None:

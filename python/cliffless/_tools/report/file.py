@@ -34,6 +34,14 @@ def report_file(
     """None without a name. Exits through `parser.error` if it is unusable, or one of `inputs`."""
     if name is None:
         return None
+    try:
+        return checked_file(name, inputs)
+    except ValueError as error:
+        parser.error(str(error))
+
+
+def checked_file(name: str, inputs: Iterable[str | os.PathLike[str] | None] = ()) -> "ReportFile":
+    """Raises ValueError if it is unusable, or one of `inputs`."""
     # Resolved now, because the work may change directory, and so that a link is written through.
     file = ReportFile(name, Path(os.path.realpath(name)))
     try:
@@ -41,7 +49,7 @@ def report_file(
             raise ValueError("the name must end in .html or .json")
         file.check(inputs)
     except (OSError, ValueError) as error:
-        parser.error(file.failure(error))
+        raise ValueError(file.failure(error)) from None
     return file
 
 

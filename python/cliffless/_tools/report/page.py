@@ -112,6 +112,13 @@ def _table(table: Table) -> Markup:
     return tag("div", grid, class_="scrolls", tabindex=0)
 
 
+def bare_table(table: Table) -> Markup:
+    """For a page that is not ours."""
+    head = tag("thead", tag("tr", (tag("th", name) for name in table.columns)))
+    rows = (tag("tr", (tag("td", entry_text(entry)) for entry in row)) for row in table.rows)
+    return tag("table", head, tag("tbody", rows)) if table.rows else Markup()
+
+
 def _entry(entry: Entry) -> Markup:
     text = entry_text(entry)
     if entry is None or isinstance(entry, str):

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import resource
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from cliffless.torch._core.calls import Call, Operands
 _TURNS = 4
 _SECONDS_PER_TURN = 0.008
 _OMP_PAUSE_SOFT = 1
+# A thread that shares its core is put off it every few milliseconds, and one that does not, seldom.
+_BUSY_SWITCHES_PER_SECOND, _CHANCE_SWITCHES = 100, 5
 
 
 class _Layout(NamedTuple):
@@ -47,12 +50,16 @@ class Replay:
         def time_ours() -> float:
             return _best_seconds(lambda: self._call.run(operands), _TURNS // 2)
 
-        def time_stock() -> float:
-            return _best_seconds(self._call.prepare_stock(operands), _TURNS)
+        def time_stock() -> tuple[float, bool]:
+            start = time.perf_counter()
+            seconds = _best_seconds(self._call.prepare_stock(operands), _TURNS)
+            switches = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw  # Since the fork.
+            allowed = _CHANCE_SWITCHES + _BUSY_SWITCHES_PER_SECOND * (time.perf_counter() - start)
+            return seconds, switches > allowed
 
         ours = time_ours()
-        stock = apart.run(time_stock, ours, on_new_thread=not _end_openmp_workers())
-        return Comparison(min(ours, time_ours()), stock)
+        stock, is_disturbed = apart.run(time_stock, ours, on_new_thread=not _end_openmp_workers())
+        return Comparison(min(ours, time_ours()), stock, is_disturbed)
 
 
 def _end_openmp_workers() -> bool:

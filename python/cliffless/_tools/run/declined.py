@@ -13,6 +13,7 @@ _REMEDIES = {
     "with recurrent dropout": "drop the layer's inputs instead, or train without this option",
     "with reset_after=False": "set reset_after=True",
     "with other activations": "use tanh and sigmoid",
+    "dtype is int": "none: cliffless has kernels for floating-point numbers alone",
     "float64": "run these layers in float32",
     "dtype is": "run these layers in float32",
     "several types": "give the layer's input, state and weights one type",
@@ -24,6 +25,7 @@ _REMEDIES = {
     "traced or transformed": "call the layer outside torch.func, tracers and dispatch modes",
     "device is": "see what `cliffless explain` says of these layers on that device",
     "not in the graph engine": "none is needed unless `run --trace` shows that it takes long",
+    "sharded over devices": "split the work with jax.shard_map, or use one CPU device",
     "gaps": "call .contiguous() on the tensor",
 }
 _OTHERWISE = "cliffless has no kernel for this; `cliffless bench` can tell whether it is slow"

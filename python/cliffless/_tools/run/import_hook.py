@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 
-def after_import(name: str, callback: Callable[[], None]) -> None:
-    if name in sys.modules:
+def after_import(name: str, callback: Callable[[], None]) -> Callable[[], None]:
+    """Returns a function that calls it off."""
+    watcher = _Watcher(name, callback)
+    if sys.modules.get(name) is not None:
         callback()
     else:
-        sys.meta_path.insert(0, _Watcher(name, callback))
+        sys.meta_path.insert(0, watcher)
+    return lambda: sys.meta_path.remove(watcher) if watcher in sys.meta_path else None
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
@@ -24,7 +27,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
     ) -> importlib.machinery.ModuleSpec | None:
         if fullname != self._name:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(fullname, path, target) for finder in others)
         spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:

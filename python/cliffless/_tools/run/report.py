@@ -21,7 +21,7 @@ from cliffless._tools.report import (
     percent,
 )
 from cliffless._tools.report.sections import Entry
-from cliffless._tools.run import summary
+from cliffless._tools.run import answer, details, modules, summary, text
 from cliffless._tools.run.summary import Row, Run
 
 _DIRECTIONS = ("forward", "backward")
@@ -29,10 +29,15 @@ _NOTABLE_TIME = 0.05  # Of all layers' time. A smaller loss is not worth a findi
 _SHORT_CALL_SECONDS = 100e-6  # Below this, the fixed cost of a call weighs as much as its work.
 _NOTABLE_SLOWDOWN = 1.1  # Replays differ by less than this from run to run.
 _FEW_CALLS = 5  # Fewer leave the first, with its page faults, in charge of the mean.
+_WAYS_OUT = {
+    "PyTorch": "cliffless.torch.enable(exclude=[...]) gives this kind of layer back to PyTorch",
+    "JAX": "cliffless.jax.disable() gives every layer back to JAX",
+}
 
 
 def write(file: ReportFile, script: str, run: Run) -> None:
-    verdict, findings = _verdict(run), _findings(run)
+    title = script if run.is_block else f"cliffless run {script}"
+    verdict, findings = " ".join(answer.sentences(run)), _findings(run)
     data = {
         "script": script,
         "verdict": verdict,
@@ -41,28 +46,15 @@ def write(file: ReportFile, script: str, run: Run) -> None:
         "instruction_set": run.instruction_set,
         "threads": run.threads,
         "roofline": run.roof and run.roof.to_json(),
+        "step_gain": run.step_gain(),
+        "processes": run.processes,
+        "rest_ms": {name: s * 1e3 for name, s in run.pace.rest.items()} if run.pace else {},
+        "modules": [_module_data(module) for module in modules.costliest_first(run)],
         "layers": [_data(run, row) for _, rows in run.layers() for row in rows],
         "declined": run.declined,
         "declined_ms": {reason: seconds * 1e3 for reason, seconds in run.declined_seconds.items()},
     }
-    file.write(Report(f"cliffless run {script}", verdict, findings, [*_sections(run)]), data)
-
-
-def _verdict(run: Run) -> str:
-    if not run.rows:
-        return "No layer ran on cliffless's kernels."
-    layers, total = run.layers(), summary.total_seconds(run.rows)
-    text = (
-        f"{count(len(layers), 'distinct layer')} took {duration(total)} of the script's "
-        f"{duration(run.seconds)}"
-    )
-    if run.roof:
-        floor = sum(run.roof.seconds(row.work) * row.calls for row in run.rows)
-        text += f", at {percent(floor / total)} of the roofline"
-    if len(layers) == 1:
-        return f"{text}."
-    name, rows = layers[0]
-    return f"{text}. The largest part, {percent(summary.total_seconds(rows) / total)}, is {name}."
+    file.write(Report(title, verdict, findings, [*_sections(run)]), data)
 
 
 def _findings(run: Run) -> list[Finding]:
@@ -72,8 +64,8 @@ def _findings(run: Run) -> list[Finding]:
             "mismatch",
             row.layer,
             row.faults(result),
-            "report this line as a bug; cliffless.torch.enable(exclude=[...]) avoids the layer",
-            summary=f"The {result} of {row.layer} differs from PyTorch's.",
+            f"report this line as a bug; {_WAYS_OUT[row.framework]}",
+            summary=f"The {result} of {row.layer} differs from {row.framework}'s.",
         )
         for row, result, _ in run.mismatches()
     ]
@@ -85,11 +77,23 @@ def _findings(run: Run) -> list[Finding]:
             each.reason,
             f"{each.reason} ({each.amount})",
             each.remedy,
-            summary=f"cliffless left {count(each.calls, 'call')} to PyTorch.",
+            summary=f"cliffless left {count(each.calls, 'call')} to {run.stock}.",
         )
         for each in run.declines()
     ]
-    return [*mismatches, *losses, *declined]
+    return [*mismatches, *_busy(run), *losses, *declined]
+
+
+def _busy(run: Run) -> Iterator[Finding]:
+    if slowed := sorted(run.slowed(), key=lambda each: -each[0].warm.seconds):
+        yield Finding(
+            "busy_machine",
+            slowed[0][0].layer,
+            "; ".join(f"{row.layer}, {row.direction}: {factor:.1f}×" for row, factor in slowed),
+            "`cliffless doctor` looks for what competes with the script",
+            sum(row.warm.seconds * (1 - 1 / factor) for row, factor in slowed) * 1e6,
+            summary="Layers ran several times slower in the run than in the replay.",
+        )
 
 
 def _below_roofline(run: Run) -> Iterator[Finding]:
@@ -124,19 +128,20 @@ def _below_roofline(run: Run) -> Iterator[Finding]:
 def _slower_than_pytorch(run: Run) -> Iterator[Finding]:
     notable = _NOTABLE_TIME * summary.total_seconds(run.rows)
     for row in run.rows:
-        ours, stock = row.comparison or (0, 0)
+        ours, stock, _ = row.comparison or (0, 0, False)
         if ours > _NOTABLE_SLOWDOWN * stock and (lost := (ours - stock) * row.calls) > notable:
             yield Finding(
                 "slower_than_pytorch",
                 row.layer,
-                f"in the replay, {duration(ours)} a call against PyTorch's {duration(stock)}",
-                "cliffless.torch.enable(exclude=[...]) gives this kind of layer back to PyTorch",
+                f"in the replay, {duration(ours)} a call against stock's {duration(stock)}",
+                _WAYS_OUT[row.framework],
                 lost * 1e6,
-                summary=f"{row.layer}, {row.direction}: {ours / stock:.2f}× PyTorch's time.",
+                summary=f"{row.layer}, {row.direction}: {ours / stock:.2f}× stock's time.",
             )
 
 
 def _sections(run: Run) -> Iterator[Section]:
+    yield text.module_table(run)
     if roof := run.roof:
         points = [Point(r.layer, *r.work, r.seconds / r.calls, r.direction) for r in run.rows]
         points.sort(key=lambda point: _DIRECTIONS.index(point.series))  # For the bars' colours.
@@ -151,7 +156,7 @@ def _sections(run: Run) -> Iterator[Section]:
     entries = [_entries(run, row) for _, rows in run.layers() for row in rows]
     yield Table("Layers", ("layer", "pass", *figures, "plan"), entries)
     notes = [f"Run with {run.instruction_set} on {count(run.threads, 'thread')}."] * bool(run.rows)
-    yield Notes("Notes", [*notes, *summary.notes(run)])
+    yield Notes("Notes", [*notes, *run.gpu, *details.notes(run)])
 
 
 def _entries(run: Run, row: Row) -> list[Entry]:
@@ -163,10 +168,22 @@ def _entries(run: Run, row: Row) -> list[Entry]:
     return [*entries, "; ".join(row.plans)]
 
 
+def _module_data(module: modules.Module) -> dict[str, Any]:
+    name, layer, calls, seconds, gain = module
+    return {
+        "name": name,
+        "layer": layer,
+        "calls": calls,
+        "total_ms": seconds * 1e3,
+        "vs_stock": gain,
+    }
+
+
 def _data(run: Run, row: Row) -> dict[str, Any]:
     return {
         "name": row.layer,
         "pass": row.direction,
+        "modules": [name for name in row.uses if name],
         "calls": row.calls,
         "total_ms": row.seconds * 1e3,
         **row.work._asdict(),

@@ -1,12 +1,11 @@
-"""What a run recorded, and its text."""
+"""What a run recorded, in all its processes."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cliffless._tools.bench.roofline import CAVEAT, Roof, Work
-from cliffless._tools.report import count, duration, percent
+from cliffless._tools.bench.roofline import Roof, Work
+from cliffless._tools.report import count
 from cliffless._tools.run.declined import Declined, costliest_first
 from cliffless._tools.run.ranks import Rank
 
@@ -14,6 +13,13 @@ from cliffless._tools.run.ranks import Rank
 TOLERANCE = 1e-3
 # Our kernels flush subnormals and a reference may not, so results below this count as zero.
 NEGLIGIBLE = 1e-30
+
+# Cold caches make a call in a run slower than in a replay, but not by this much.
+_BUSY_SLOWDOWN = 3
+_BUSY_SHARE = 0.1  # Of all layers' time. Less, lost in that way, is not worth a word.
+_FEW_CALLS = 3
+
+Key = tuple[str, str, tuple[str, ...]]  # A row's layer, direction and plans.
 
 
 class Strays(NamedTuple):
@@ -35,10 +41,52 @@ class Comparison(NamedTuple):
 
     ours: float
     stock: float
+    is_disturbed: bool = False  # Whether other programs took the cores meanwhile.
 
     @property
     def gain(self) -> float:
         return self.stock / self.ours
+
+
+@dataclass
+class Use:
+    """A row's calls from the modules of one name."""
+
+    calls: int = 0
+    seconds: float = 0.0
+
+
+@dataclass
+class Warm:
+    """A row's calls, less the first from each module."""
+
+    calls: int = 0
+    seconds: float = 0.0
+    span: float = 0.0  # With all that the process did since our call before.
+    longest_span: float = 0.0
+
+    def add(self, other: "Warm") -> None:
+        self.calls += other.calls
+        self.seconds += other.seconds
+        self.span += other.span
+        self.longest_span = max(self.longest_span, other.longest_span)
+
+    @property
+    def usual_span(self) -> float:
+        """Without what happened only once between two steps, such as loading another data set."""
+        if self.calls < _FEW_CALLS:
+            return self.span
+        return (self.span - self.longest_span) * self.calls / (self.calls - 1)
+
+
+class Pace(NamedTuple):
+    """Where the time of one process went."""
+
+    seconds: float
+    layer_seconds: float
+    rest: dict[str, float]  # Seconds, by what took them.
+    step_seconds: float  # Of all warm steps. 0 if there were none.
+    warm_calls: dict[Key, int]
 
 
 @dataclass
@@ -58,14 +106,40 @@ class Row:
     checked_calls: int = 0
     unchecked: str | None = None  # Why a call could not be checked.
     uncompared: str | None = None
+    framework: str = "PyTorch"
+    uses: dict[str, Use] = field(default_factory=dict)  # "" is outside any module.
+    warm: Warm = field(default_factory=Warm)
 
-    def add(self, verdict: Verdict) -> None:
+    @property
+    def key(self) -> Key:
+        return self.layer, self.direction, self.plans
+
+    def count(self, name: str, calls: int, seconds: float, work: Work) -> None:
+        """`work` is that of one call."""
+        use = self.uses.setdefault(name, Use())
+        for each in (self, use):
+            each.calls += calls
+            each.seconds += seconds
+        self.flops += calls * work.flops
+        self.bytes += calls * work.bytes
+
+    def absorb(self, other: "Row") -> None:
+        for name, use in other.uses.items():
+            self.count(name, use.calls, use.seconds, other.work)
+        self.warm.add(other.warm)
+        if other.errors is not None:
+            self.add(Verdict(other.errors, other.strays), other.checked_calls)
+        self.comparison = self.comparison or other.comparison
+        self.unchecked = self.unchecked or other.unchecked
+        self.uncompared = self.uncompared or other.uncompared
+
+    def add(self, verdict: Verdict, calls: int = 1) -> None:
         known = self.errors or {}
         self.errors = known | {
             result: max(error, known.get(result, 0)) for result, error in verdict.errors.items()
         }
         self.strays = verdict.strays | self.strays
-        self.checked_calls += 1
+        self.checked_calls += calls
 
     def faults(self, result: str) -> str:
         """The evidence that a result is wrong, if there is any."""
@@ -93,9 +167,80 @@ class Run:
     declined: dict[str, int] = field(default_factory=dict)
     roof: Roof | None = None
     declined_seconds: dict[str, float] = field(default_factory=dict)
+    pace: Pace | None = None  # Of the process that spent most time in our layers.
+    processes: int = 0  # Those in which our layers ran.
+    frameworks: set[str] = field(default_factory=set)  # Those that were imported.
+    engines: Counter[str] = field(default_factory=Counter)  # What ran as whole graphs.
+    obstacles: list[str] = field(default_factory=list)  # Sentences on what we could not reach.
+    gpu: list[str] = field(default_factory=list)  # A headline, and then details.
+    traced: str = ""
+    is_command: bool = False  # Whether it was another program that started Python.
+    is_block: bool = False  # As opposed to a whole program.
+
+    def absorb(self, other: "Run") -> None:
+        """Adds another process of the job."""
+        rows = {row.key: row for row in self.rows}
+        for row in other.rows:
+            if row.key in rows:
+                rows[row.key].absorb(row)
+            else:
+                self.rows.append(row)
+        if other.pace and (not self.pace or other.pace.layer_seconds > self.pace.layer_seconds):
+            self.pace, self.threads = other.pace, other.threads
+            self.allocator_left = other.allocator_left
+        self.declined = dict(Counter(self.declined) + Counter(other.declined))
+        for reason, seconds in other.declined_seconds.items():
+            self.declined_seconds[reason] = self.declined_seconds.get(reason, 0) + seconds
+        self.processes += other.processes
+        self.frameworks |= other.frameworks
+        self.engines += other.engines
+        self.obstacles += [each for each in other.obstacles if each not in self.obstacles]
+        self.gpu = max(self.gpu, other.gpu, key=len)
+        self.traced = self.traced or other.traced
+
+    @property
+    def stock(self) -> str:
+        """The frameworks whose layers these are."""
+        names = {row.framework for row in self.rows} or self.frameworks & {"JAX", "PyTorch"}
+        return " and ".join(sorted(names)) or "PyTorch"
+
+    def replayed(self) -> Comparison | None:
+        """The time of all compared calls."""
+        compared = [(row.calls, row.comparison) for row in self.rows if row.comparison]
+        ours = sum(calls * comparison.ours for calls, comparison in compared)
+        stock = sum(calls * comparison.stock for calls, comparison in compared)
+        return Comparison(ours, stock) if compared else None
+
+    def step_gain(self) -> float | None:
+        """The warm steps' time with what the replays say that we saved, over their time."""
+        if not self.pace or not self.pace.step_seconds or not self.replayed():
+            return None
+        saved = sum(
+            self.pace.warm_calls.get(row.key, 0) * (row.comparison.stock - row.comparison.ours)
+            for row in self.rows
+            if row.comparison
+        )
+        return max(1 + saved / self.pace.step_seconds, 0)
+
+    def is_replay_disturbed(self) -> bool:
+        rows = (row for row in self.rows if row.comparison and row.comparison.is_disturbed)
+        disturbed = sum(row.calls * row.comparison.stock for row in rows if row.comparison)
+        return (replayed := self.replayed()) is not None and disturbed > replayed.stock / 2
+
+    def slowed(self) -> list[tuple[Row, float]]:
+        """The rows that ran several times slower than in the replay, each with that factor."""
+        found, lost = [], 0.0
+        for row in self.rows:
+            expected = row.warm.calls * row.comparison.ours if row.comparison else 0
+            if row.warm.calls >= _FEW_CALLS and row.warm.seconds > _BUSY_SLOWDOWN * expected > 0:
+                found.append((row, row.warm.seconds / expected))
+                lost += row.warm.seconds - expected
+        return found if lost > _BUSY_SHARE * total_seconds(self.rows) else []
 
     def declines(self) -> list[Declined]:
-        return costliest_first(self.declined, self.declined_seconds, self.seconds)
+        return costliest_first(
+            self.declined, self.declined_seconds, self.seconds * max(self.processes, 1)
+        )
 
     def layers(self) -> list[tuple[str, list[Row]]]:
         """Slowest first."""
@@ -115,114 +260,5 @@ class Run:
         return [(row, result, error) for row, result, error in self.errors() if row.faults(result)]
 
 
-def render(run: Run) -> str:
-    """Rank 0 speaks for a job. The others report only what failed or escaped their check."""
-    if run.rank.number == 0:
-        sections = [_layers(run), _declined(run), _comparison(run), _check(run), _process(run)]
-    else:
-        has_news = run.mismatches() or any(row.unchecked for row in run.rows)
-        sections = [_check(run)] if has_news else []
-    paragraphs = ("\n".join(lines) for lines in sections)
-    return "".join(f"\n{paragraph}\n" for paragraph in paragraphs if paragraph)
-
-
-def notes(run: Run) -> list[str]:
-    """The sentences that follow the table."""
-    return [*_comparison(run), *_check(run), *[CAVEAT] * bool(run.roof), *_process(run)]
-
-
-def _layers(run: Run) -> Iterator[str]:
-    if not run.rows:
-        yield "cliffless: no layer ran on our kernels."
-        return
-    layers = run.layers()
-    yield (
-        f"cliffless: {count(len(layers), 'distinct layer')} took "
-        f"{duration(total_seconds(run.rows))} of the script's {duration(run.seconds)} "
-        f"({run.instruction_set}, {count(run.threads, 'thread')})."
-    )
-    is_compared = any(row.comparison for row in run.rows)
-    yield ""
-    optional = ["roofline"] * bool(run.roof) + ["vs stock"] * is_compared
-    yield _columns("", "calls", "total", "per call", *optional) + "  plan"
-    for layer, rows in layers:
-        yield layer
-        for row in rows:
-            yield from _row(row, run.share(row))
-
-
-def _row(row: Row, share: float | None) -> Iterator[str]:
-    cells = [str(row.calls), duration(row.seconds), duration(row.seconds / row.calls)]
-    if share is not None:
-        cells.append(percent(share))
-    if row.comparison:
-        cells.append(f"{row.comparison.gain:.2f}×")
-    figures = _columns(row.direction, *cells)
-    for plan in row.plans or ("",):
-        yield f"{figures}  {plan}"
-        figures = " " * len(figures)
-
-
-def _declined(run: Run) -> Iterator[str]:
-    if run.declined:
-        yield "Declined, and left to PyTorch:"
-    for each in run.declines():
-        yield f"  {each.reason} ({each.amount})"
-        yield f"    remedy: {each.remedy}"
-
-
-def _comparison(run: Run) -> Iterator[str]:
-    compared = [(row.calls, row.comparison) for row in run.rows if row.comparison]
-    if compared:
-        ours = sum(calls * comparison.ours for calls, comparison in compared)
-        stock = sum(calls * comparison.stock for calls, comparison in compared)
-        yield (
-            f"Replayed side by side, these calls come to {duration(ours)} on cliffless and "
-            f"{duration(stock)} on stock PyTorch: {stock / ours:.2f}×."
-        )
-    for row in run.rows:
-        if row.uncompared:
-            yield f"Not compared: {row.layer}, {row.direction}. PyTorch {row.uncompared}."
-
-
-def _check(run: Run) -> Iterator[str]:
-    if not run.checked:
-        return
-    errors = [error for _, _, error in run.errors()]
-    if mismatches := run.mismatches():
-        where = f" on rank {run.rank.number}" if run.rank.total > 1 else ""
-        yield f"Check FAILED{where}: these results are off by more than rounding."
-        for row, result, _ in mismatches:
-            yield f"  {result} of {row.layer}: {row.faults(result)}"
-    elif errors:
-        yield (
-            f"Check passed: {count(len(errors), 'result')} compared with PyTorch's in "
-            f"{count(sum(row.checked_calls for row in run.rows), 'call')}, "
-            f"largest relative error {max(errors):.1e}."
-        )
-    elif not run.rows:
-        yield "Nothing to check."
-    for row in run.rows:
-        if row.unchecked:
-            what = "Not fully checked" if row.checked_calls else "Not checked"
-            yield f"{what}: {row.layer}, {row.direction}. The reference {row.unchecked}."
-
-
-def _process(run: Run) -> Iterator[str]:
-    if run.roof:
-        yield f"The roofline, measured just now, is {run.roof.describe()}."
-    if run.allocator_left is None:
-        yield "The allocator kept freed memory, to save page faults; --leave-allocator stops that."
-    else:
-        yield f"The allocator was left alone: {run.allocator_left}."
-    if run.rank.total > 1:
-        others = "report only a failed check" if run.checked else "print no summary"
-        yield f"This is rank 0 of {run.rank.total}. The others {others}."
-
-
 def total_seconds(rows: list[Row]) -> float:
     return sum(row.seconds for row in rows)
-
-
-def _columns(label: str, *cells: str) -> str:
-    return f"  {label:8}" + "".join(f"{cell:>10}" for cell in cells)

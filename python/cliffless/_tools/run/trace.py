@@ -51,8 +51,10 @@ def tracer(parser: argparse.ArgumentParser, directory: str | None) -> "Tracer | 
 class Tracer:
     """Records the main thread, from its first batch or module call."""
 
-    def __init__(self, file: TraceFile) -> None:
+    def __init__(self, file: TraceFile, needs_steps: bool = False) -> None:
+        """With `needs_steps`, a process that calls no module is passed over, as a launcher is."""
         self._file = file
+        self._needs_steps = needs_steps
         self._hooks: Hooks | None = None
         self._stepless: SteplessProfile | None = None
         self._recording: Recording | None = None
@@ -66,7 +68,8 @@ class Tracer:
         os.register_at_fork(after_in_child=self._leave_to_parent)
         # Starting the profiler wakes the GPU's driver, which would then ignore the script's
         # CUDA_VISIBLE_DEVICES.
-        if is_main_thread() and not any(map(os.path.exists, _GPU_DEVICE_FILES)):
+        has_gpu = any(map(os.path.exists, _GPU_DEVICE_FILES))
+        if is_main_thread() and not has_gpu and not self._needs_steps:
             with self._sparing_the_script():
                 self._stepless = SteplessProfile()
         MainThreadTicker(self._check_clock, until=lambda: self._is_over)
@@ -78,6 +81,8 @@ class Tracer:
             with self._sparing_the_script():
                 self._file.write(self._stepless.stop().save, [])
         self._end()
+        if self._needs_steps and not self._file.is_written and not self._notes:
+            return ""
         if not self._file.is_written:
             unused = "the script called no module" if self._hooks else "PyTorch was not imported"
             return f"\ncliffless: no trace was written: {'; '.join(self._notes) or unused}.\n"

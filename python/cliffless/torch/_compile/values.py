@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from cliffless import _torch_internals as internals
-from cliffless.torch._core.number_types import SHORT, matrix_unit
+from cliffless.torch._core.number_types import SHORT, has_matrix_unit
 
 MAX_RANK = 5
 
@@ -41,7 +41,7 @@ def tensor(node: object) -> Tensor:
 
 
 def _is_ours(dtype: torch.dtype) -> bool:
-    return dtype in SHORT and matrix_unit(dtype) is None
+    return dtype in SHORT and not has_matrix_unit(dtype)
 
 
 def integers(values: object, count: int | None = None) -> tuple[int, ...]:

@@ -20,7 +20,12 @@ from cliffless._declined import Declined, degenerate
 from cliffless._native import ConvAlgorithm, ConvPass, ConvPlan, ConvProblem, ConvStrides
 from cliffless._torch_internals import conv_chooses_channels_last, looks_channels_last
 from cliffless.torch._core.calls import EXECUTOR, Call, Fresh, Operands, forget_plans
-from cliffless.torch._core.number_types import common_type, faster_in_stock, matrix_unit, type_label
+from cliffless.torch._core.number_types import (
+    common_type,
+    faster_in_stock,
+    has_matrix_unit,
+    type_label,
+)
 from cliffless.torch._core.registry import stock_kernel
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
@@ -129,10 +134,9 @@ class _ConvCall(Call):
             )
         except ValueError as error:
             raise RuntimeError(str(error)) from None
-        if conv_pass is not ConvPass.grad_bias and (unit := matrix_unit(self._dtype)):
+        if conv_pass is not ConvPass.grad_bias and has_matrix_unit(self._dtype):
             first, second, *_ = self._problem.weight_shape
-            is_dense = min(first // self._geometry.groups, second) >= _FEWEST_MATRIX_CHANNELS
-            if is_dense and (unit == "tiles" or plan.is_direct()):  # Winograd outruns the dots.
+            if min(first // self._geometry.groups, second) >= _FEWEST_MATRIX_CHANNELS:
                 raise faster_in_stock(self._dtype)
         return plan
 

@@ -2,7 +2,6 @@
 
 import functools
 from pathlib import Path
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -41,14 +40,12 @@ def vector_dtype(x: Tensor, *vectors: Tensor | None) -> torch.dtype:
     return given.pop()
 
 
-def matrix_unit(dtype: torch.dtype) -> Literal["tiles", "dots"] | None:
-    """What oneDNN multiplies this type with, if that outruns float32."""
+def has_matrix_unit(dtype: torch.dtype) -> bool:
+    """Whether oneDNN multiplies this type with instructions that outrun float32."""
     if dtype not in SHORT or not torch.backends.mkldnn.enabled:
-        return None
-    flags = _processor_flags()
-    if dtype is torch.float16:
-        return "tiles" if "amx_fp16" in flags else None
-    return "tiles" if "amx_bf16" in flags else "dots" if flags & {"avx512_bf16", "bf16"} else None
+        return False
+    wanted = {"amx_fp16"} if dtype is torch.float16 else {"amx_bf16", "avx512_bf16", "bf16"}
+    return bool(wanted & _processor_flags())
 
 
 def faster_in_stock(dtype: torch.dtype) -> Declined:

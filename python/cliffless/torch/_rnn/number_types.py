@@ -5,7 +5,12 @@ import torch
 from cliffless._declined import Declined
 from cliffless.torch._core.calls import Operands
 from cliffless.torch._core.dispatch import require_plain
-from cliffless.torch._core.number_types import common_type, faster_in_stock, matrix_unit, name_of
+from cliffless.torch._core.number_types import (
+    common_type,
+    faster_in_stock,
+    has_matrix_unit,
+    name_of,
+)
 from cliffless.torch._rnn.problem import FIRST_WEIGHT, Settings
 
 _RECURRENT, _PROJECTION = FIRST_WEIGHT + 1, FIRST_WEIGHT + 4
@@ -41,7 +46,7 @@ def check_types(settings: Settings, operands: Operands) -> None:
     if (
         is_large
         and _is_for_onednn(settings, operands)
-        and matrix_unit(dtype)
+        and has_matrix_unit(dtype)
         and dtype is torch.bfloat16
     ):
         raise faster_in_stock(dtype)
