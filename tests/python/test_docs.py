@@ -1,5 +1,6 @@
 """The manual's `sh` and `python` blocks run, and its links lead somewhere.
 
+Each line of an `output` block is one that the page's commands print, with `…` for any text.
 A `console` block installs, builds or takes minutes, and a `text` block is a synopsis or a sample.
 """
 
@@ -41,6 +42,9 @@ def test_commands(page, tmp_path):
         check=False,
     )
     assert result.returncode == 0, result.stderr
+    for line in "".join(blocks(page, "output")).splitlines():
+        pattern = ".*".join(map(re.escape, line.split("…")))
+        assert re.search(f"^{pattern}$", result.stdout, re.MULTILINE), line
 
 
 @each_page("python")
