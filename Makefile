@@ -17,6 +17,10 @@ LINT_PACKAGES := clang-format-$(LLVM) $(TIDY)
 IN_PLACE := --config-settings wheel.cmake=false --config-settings editable.mode=inplace
 SANITIZED = ASAN_OPTIONS=detect_leaks=0 \
   LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"
+# Threads that spin would take the cores from the other workers.
+PARALLEL_PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
+# They record real runs, which other tests would disturb.
+RECORDING_TESTS := tests/python/test_diagnose_planted.py
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cc' -o -name '*.h' \
   -o -name '*.cu' -o -name '*.cuh')
 
@@ -36,7 +40,9 @@ test: extension build/keras-$(NEWEST_KERAS)/keras
 	@scripts/install-system-packages $(TEST_PACKAGES)
 	cmake --build $(BUILD) --parallel $(JOBS) --target cliffless_tests mock_cuda
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
-	$(BIN)/pytest
+	$(PARALLEL_PYTEST) --ignore $(RECORDING_TESTS)
+	$(PARALLEL_PYTEST) tests/jax
+	$(BIN)/pytest $(RECORDING_TESTS)
 	$(SANITIZED) $(BIN)/pytest tests/cuda
 	PYTHONPATH=build/keras-$(NEWEST_KERAS) $(BIN)/pytest tests/python/test_keras_*.py
 

@@ -29,4 +29,4 @@ def unload_ipython_extension(ipython: Any) -> None:
     """`%unload_ext cliffless` turns it off again."""
     from cliffless._tools.run import notebook
 
-    notebook.unload()
+    notebook.unload(ipython)

@@ -114,14 +114,14 @@ GraphRunner::GraphRunner(Graph graph, const ConvOptions& options)
   state_->graph = with_float32_constants(state_->graph, options.machine);
 }
 
-void GraphRunner::run(std::span<const ConstTensor> given, const Allocate& allocate,
+void GraphRunner::run(std::span<const ConstTensor> inputs, const Allocate& allocate,
                       Executor* executor) const {
   if (executor == nullptr) executor = &ThreadPool::shared();
   std::vector<Dims> shapes;
   graph::Boundary boundary;
   slabs::StandIns stand_ins("graph", state_->options.machine, executor);
-  std::vector inputs(given.begin(), given.end());
-  for (ConstTensor& input : inputs) {
+  std::vector widened(inputs.begin(), inputs.end());
+  for (ConstTensor& input : widened) {
     check_layout("an input", input, false);
     stand_ins.replace(input);
     shapes.push_back(input.shape);
@@ -137,7 +137,7 @@ void GraphRunner::run(std::span<const ConstTensor> given, const Allocate& alloca
     boundary.outputs.push_back(output.strides);
   }
   state_->plan_for(shapes, output_shapes, boundary, executor)
-      ->program.run(inputs, outputs, *state_->arenas, executor);
+      ->program.run(widened, outputs, *state_->arenas, executor);
   stand_ins.finish();
 }
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 import pytest
+from jax.experimental import checkify
 from keras import layers
 
 import cliffless.keras
@@ -103,6 +104,23 @@ def test_transformations_of_a_recurrent_layer(name):
     function, operands = as_function(layers.LSTM(3, return_sequences=True), mask=MASK)
     transformed = functools.partial(TRANSFORMATIONS[name], lambda *v: score(function(*v)[0]))
     same(lambda: jax.jit(transformed)(*operands))
+
+
+def test_debug_nans_finds_none_of_ours():
+    function, (x, *rest) = as_function(layers.GRU(3))
+    gradient = jax.grad(lambda x: score(function(x, *rest)[0]))
+    with jax.debug_nans():
+        same(lambda: jax.vmap(gradient)(np.stack([x, -x])))
+
+
+def test_checkify_sees_a_nan_arise_in_a_layer():
+    function, (x, *rest) = as_function(layers.LSTM(3))
+    checked = jax.jit(checkify.checkify(function, checkify.float_checks))
+    with turned_on(cliffless.keras) as ran:
+        healthy, broken = (checked(each, *rest)[0].get() for each in (x, x * np.inf))
+    assert healthy is None
+    assert "nan" in broken
+    assert ran
 
 
 def test_an_eager_gradient():

@@ -45,3 +45,21 @@ def test_the_check_finds_a_wrong_convolution(monkeypatch):
         jax.lax.conv(numbers(2, 3, 9), numbers(4, 3, 2), (1,), "SAME")
     assert result.passed is False
     assert not _switch.is_on()
+
+
+def test_a_forked_worker_with_strict_settings_is_checked(tmp_path):
+    (tmp_path / "pool.py").write_text("""if True:
+        import multiprocessing, jax, numpy as np
+        jax.config.update("jax_numpy_dtype_promotion", "strict")
+        jax.config.update("jax_disable_jit", True)
+        def work():
+            x, w = np.ones((2, 3, 9), "float16"), np.ones((4, 3, 2), "float16")
+            return float(jax.lax.conv(x, w, (1,), "VALID", preferred_element_type="float32").max())
+        pool = multiprocessing.get_context("fork").Pool(1)
+        print(pool.apply(work))
+        pool.close(), pool.join()
+    """)
+    command = [sys.executable, "-m", "cliffless", "run", "--check", "pool.py"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stdout) == (0, "6.0\n"), result.stderr
+    assert "Check passed" in result.stderr

@@ -154,19 +154,19 @@ def test_enable_twice_and_with_the_wrong_argument(convnet):
 def test_run_takes_over_an_unchanged_script(convnet, tmp_path):
     (tmp_path / "model.onnx").write_bytes(convnet)
     (tmp_path / "serve.py").write_text("""if True:
-        import numpy, onnxruntime
+        import multiprocessing, numpy, onnxruntime
         saving = onnxruntime.SessionOptions()
         saving.optimized_model_filepath = "optimised.onnx"
-        for session in (
-            onnxruntime.InferenceSession("model.onnx"),
-            onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"]),
-            onnxruntime.InferenceSession("model.onnx", saving),
-        ):
+        def serve(*options, **keywords):
+            session = onnxruntime.InferenceSession("model.onnx", *options, **keywords)
             session.run(None, {"x": numpy.ones((1, 3, 9, 9), "float32")})
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(serve)
+        serve(), serve(), serve(providers=["CPUExecutionProvider"]), serve(saving)
     """)
     result = python("-m", "cliffless", "run", "serve.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "6 nodes in 2 parts ran 2 times" in result.stderr
+    assert "12 nodes in 4 parts ran 4 times" in result.stderr
 
 
 SERVE_SPEECH = Path(__file__).parents[2] / "examples" / "serve_speech.py"

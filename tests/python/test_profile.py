@@ -1,5 +1,6 @@
 """`cliffless.profile`, the notebook's magic, and the summary that both share with `run`."""
 
+import dataclasses
 import json
 import re
 import sys
@@ -113,9 +114,10 @@ def test_a_pause_between_two_steps_is_no_part_of_a_step():
 
 def test_a_busy_machine_is_flagged():
     assert "busy: 2 layers ran up to 3.5× slower" in text.render(made_up(2, seconds_in_run=3.5))
-    run = made_up(1)
+    assert "busy" not in text.render(dataclasses.replace(made_up(2, 3.5), seconds=1000.0))
+    run = made_up(1, seconds_in_run=3.5)
     run.rows[0].comparison = Comparison(0.1, 30, is_disturbed=True)
-    assert "busy during the replay" in text.render(run)
+    assert "busy during the replay" in text.render(run).splitlines()[2]
 
 
 def test_the_worst_summary_fits_one_screen():
@@ -143,13 +145,18 @@ def test_the_magic_in_a_real_kernel(tmp_path, monkeypatch):
         "%%cliffless --check --report out.html\nz = layer(x)\nz.shape[1]",
         "%%cliffless\n1 / 0",
         "%%cliffless --fast\n1",
+        "%%cliffless --report 'a\n1",
+        "%%cliffless\n1;",
         "import cliffless.torch; z = layer(z[:, :3]); cliffless.torch.stats()['ran']",
     ]
     book = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
     client = nbclient.NotebookClient(book, kernel_name="ours", timeout=120, allow_errors=True)
     client.create_kernel_manager().transport = "ipc"
     client.execute()
-    _, _, (summary, value), (error,), (usage,), (stats,) = (cell.outputs for cell in book.cells)
+    outputs = [cell.outputs for cell in book.cells[2:]]
+    (summary, value), (error,), (usage,), (quote,), (silenced,), (stats,) = outputs
+    assert "No closing quotation" in quote.text
+    assert silenced.output_type == "display_data"
     assert "Check passed" in summary.data["text/plain"]
     assert "<td>Conv1d</td><td>1</td>" in summary.data["text/html"]
     assert value.data["text/plain"] == "8"

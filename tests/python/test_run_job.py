@@ -12,6 +12,7 @@ from importlib import metadata
 
 import pytest
 
+from cliffless._tools.run import ranks
 from support import PYTHON_TIMEOUT, python
 
 RUN = ("-m", "cliffless", "run")
@@ -77,6 +78,39 @@ def test_an_interpreter_without_cliffless_is_named(tmp_path):
     result = python(*RUN, bare, "-c", "import torch; print('ran')", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (0, "ran\n")
     assert f"{bare} lacks cliffless" in result.stderr
+
+
+def test_a_tool_of_another_environment_keeps_its_interpreter(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    tool = tmp_path / "bare/bin/tool"
+    tool.write_text(f"#!{tool.with_name('python')}\nimport sys; print(sys.prefix)")
+    tool.chmod(0o755)
+    assert python(*RUN, tool).stdout == f"{tmp_path / 'bare'}\n"
+
+
+def test_what_we_replace_in_os_can_be_pickled(tmp_path):
+    source = """
+        import os, pickle
+        for function in (os._exit, os.putenv, os.unsetenv, os.execve, os.posix_spawn):
+            assert pickle.loads(pickle.dumps(function)) is function
+    """
+    result = python(*RUN, write(tmp_path, source), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+def test_killing_us_kills_the_command(tmp_path):
+    command = [sys.executable, *RUN, "sh", "-c", "echo ready; exec sleep 600"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        assert process.stdout.readline() == b"ready\n"
+        process.kill()
+        assert process.communicate(timeout=PYTHON_TIMEOUT)[0] == b""  # Nobody holds the pipe.
+
+
+def test_a_rank_that_lightning_started(monkeypatch):
+    for name, value in {"LOCAL_RANK": "1", "NODE_RANK": "0", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    assert ranks.current() == (1, 2)
 
 
 def test_a_wrong_result_in_a_child_fails_the_job(tmp_path):

@@ -116,7 +116,8 @@ def describe(lhs: Any, rhs: Any, out: Any, **parameters: Any) -> Conv:
 
 def compute(conv: Conv, name: str, lhs: Any, rhs: Any) -> Any:
     """To be traced."""
-    dtype = jnp.promote_types(conv.operand_type, conv.result_type)
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.promote_types(conv.operand_type, conv.result_type)
     readings = list(_readings(conv))
     fewest = min(_taps(conv, reading) for reading in readings)
     try:

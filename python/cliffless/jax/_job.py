@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,8 @@ CONV, RNN = range(2)
 UNLISTED = "cliffless-trial"  # `cliffless run` passes over the calls in a scope of this name.
 # A program from JAX's compilation cache must not meet a handler that reads its numbers otherwise.
 _TARGET = "cliffless_1"
+
+observers: set[Callable[[], None]] = set()  # Told whenever a call is compiled.
 
 
 class Slot(NamedTuple):
@@ -60,6 +62,8 @@ def register() -> None:
 
 def call(slots: Sequence[Slot | None], fields: Sequence[int], label: Label) -> list[Any]:
     """Returns the results, in the order of their slots. `fields` begin with the kind."""
+    for observer in tuple(observers):
+        observer()
     present = [(index, slot.array) for index, slot in enumerate(slots) if slot is not None]
     results = {index: array for index, array in present if isinstance(array, jax.ShapeDtypeStruct)}
     operands = {index: array for index, array in present if index not in results}
@@ -69,7 +73,7 @@ def call(slots: Sequence[Slot | None], fields: Sequence[int], label: Label) -> l
         if slot is None:
             numbers += -1, 0, 0, 0
             continue
-        kind = NumberType.__members__.get(slot.array.dtype.name, NumberType.float32)  # Or a mask.
+        kind = NumberType.__members__.get(slot.array.dtype.name, NumberType.float32)  # Or opaque.
         rank = len(slot.shape)
         numbers += buffers.index(index), rank, *slot.shape, rank, *slot.strides, kind.value
     run = jax.ffi.ffi_call(_TARGET, list(results.values()))

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax._src import checkify
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
@@ -68,6 +69,7 @@ def _primitive(name: str, results: Function, plain: Function, ours: Function | N
 
     ad.primitive_jvps[primitive] = differentiate
     batching.fancy_primitive_batchers[primitive] = batch
+    checkify.error_checks[primitive] = functools.partial(checkify.nan_error_check, primitive)
     if ours is None:
         mlir.register_lowering(primitive, mlir.lower_fun(plain))
     else:
@@ -80,10 +82,7 @@ def _plain_forward(*values: Any, layer: Layer) -> list[Any]:
 
 
 def _plain_saving(*values: Any, layer: Layer) -> list[Any]:
-    return [
-        *_plain_forward(*values, layer=layer),
-        jnp.full(layer.saved().shape, jnp.nan, "float32"),
-    ]
+    return [*_plain_forward(*values, layer=layer), jnp.zeros_like(layer.saved())]
 
 
 def _our_forward(saves: bool, *values: Any, layer: Layer, name: str) -> list[Any]:

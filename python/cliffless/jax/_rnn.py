@@ -71,7 +71,8 @@ class Layer(NamedTuple):
         return [whole] * self.gives_sequence + [state for state in (hidden, cell) if state]
 
     def saved(self) -> Any:
-        return jax.ShapeDtypeStruct((RnnPlan(_problem(self), []).saved_floats(),), "float32")
+        """As integers, so that JAX's checks for NaN pass over the parts that are never written."""
+        return jax.ShapeDtypeStruct((RnnPlan(_problem(self), []).saved_floats(),), "uint32")
 
 
 def forward(layer: Layer, operands: Operands, saves: bool, name: str) -> list[Any]:

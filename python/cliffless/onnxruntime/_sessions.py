@@ -7,11 +7,11 @@ from typing import Any
 
 import onnxruntime
 
-from cliffless.onnxruntime._provider import enable
+from cliffless.onnxruntime._provider import NAME, enable
 
 _CPU = "CPUExecutionProvider"
-# ONNX Runtime's CPU wheels list this one too. It only calls web services, for its own operators.
-_HARMLESS = {_CPU, "AzureExecutionProvider"}
+# ONNX Runtime's CPU wheels list Azure's too. It only calls web services, for its own operators.
+_HARMLESS = {_CPU, NAME, "AzureExecutionProvider"}
 
 
 def construct_with_provider(

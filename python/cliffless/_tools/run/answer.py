@@ -46,6 +46,8 @@ def _gain(run: Run) -> Iterator[str]:
             f"The whole step ran an estimated {gain:.2f}× as fast as on stock {run.stock} "
             f"(our layers alone: {layers})."
         )
+    if run.is_replay_disturbed():
+        yield "The machine was busy during the replay, so these gains cannot be trusted."
 
 
 def _check(run: Run) -> Iterator[str]:
@@ -77,8 +79,6 @@ def _busy(run: Run) -> Iterator[str]:
             f"The machine was busy: {layers} ran up to {worst:.1f}× slower in the run than in the "
             "replay. Try `cliffless doctor`."
         )
-    elif run.is_replay_disturbed():
-        yield "The machine was busy during the replay, so these gains cannot be trusted."
 
 
 def _engines(run: Run) -> list[str]:
@@ -86,11 +86,12 @@ def _engines(run: Run) -> list[str]:
     counts, found = run.engines, []
     if counts["nodes"]:
         found.append(
-            f"ONNX Runtime: {counts['nodes']} nodes in {counts['parts']} parts ran "
-            f"{counts['runs']} times on cliffless."
+            f"ONNX Runtime: {count(counts['nodes'], 'node')} in {count(counts['parts'], 'part')} "
+            f"ran {count(counts['runs'], 'time')} on cliffless."
         )
     if counts["graph"]:
-        found.append(f"Parts of compiled models ran {counts['graph']} times on the graph engine.")
+        times = count(counts["graph"], "time")
+        found.append(f"Parts of compiled models ran {times} on the graph engine.")
     return found
 
 

@@ -11,6 +11,7 @@ import pickle
 import posix
 import resource
 import signal
+import warnings
 from collections.abc import Callable
 from threading import Thread
 from typing import NoReturn, TypeVar
@@ -43,7 +44,9 @@ def run(work: Callable[[], _Result], our_seconds: float, on_new_thread: bool = T
     limit = _LEAST_SECONDS + math.ceil(_SLOWEST_REFERENCE * our_seconds * torch.get_num_threads())
     with mmap.mmap(-1, _ANSWER_BYTES) as answer:
         try:
-            child = os.fork()
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # JAX warns of forks, but the copy does not use it.
+                child = os.fork()
         except OSError as error:
             raise Failed(f"could not be started ({error.strerror})") from None
         if child == 0:

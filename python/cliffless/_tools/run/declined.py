@@ -7,13 +7,13 @@ from cliffless._tools.report import count, duration, percent
 # By a part of the reason. The first that fits holds.
 _REMEDIES = {
     "natively": "nothing: PyTorch is faster here",
-    "large weights": "nothing: PyTorch is as fast here",
-    "plain matrix product": "nothing: PyTorch is as fast here",
+    "large weights": "none is needed, as PyTorch is as fast here",
+    "plain matrix product": "none is needed, as PyTorch is as fast here",
     "with a projection": "use a smaller hidden size in the place of the projection",
     "with recurrent dropout": "drop the layer's inputs instead, or train without this option",
     "with reset_after=False": "set reset_after=True",
     "with other activations": "use tanh and sigmoid",
-    "dtype is int": "none: cliffless has kernels for floating-point numbers alone",
+    "dtype is int": "use floating-point numbers, if the values allow it",
     "float64": "run these layers in float32",
     "dtype is": "run these layers in float32",
     "several types": "give the layer's input, state and weights one type",

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cliffless._tools.run.import_hook import after_import
 
@@ -13,8 +13,14 @@ NAMES = {"torch": "PyTorch", "jax": "JAX", "keras": "Keras", "onnxruntime": "ONN
 class Frameworks:
     """Importing one here would ignore what a script sets first, such as OMP_NUM_THREADS."""
 
-    def __init__(self, algorithm: str = "auto", gpu: bool = False) -> None:
-        self._algorithm, self._gpu = algorithm, gpu
+    def __init__(
+        self,
+        algorithm: str = "auto",
+        gpu: bool = False,
+        on_session: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_session` is called for each session of ONNX Runtime."""
+        self._algorithm, self._gpu, self._on_session = algorithm, gpu, on_session
         self._undo = contextlib.ExitStack()
         for module in NAMES:
             self._undo.callback(after_import(module, getattr(self, f"_enable_{module}")))
@@ -55,6 +61,7 @@ class Frameworks:
         def construct_first(*arguments: object, **keywords: object) -> None:
             from cliffless.onnxruntime._sessions import construct_with_provider
 
+            self._on_session()
             construct_with_provider(construct, arguments, keywords)
 
         onnxruntime.InferenceSession.__init__ = construct_first

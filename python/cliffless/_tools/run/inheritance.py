@@ -42,12 +42,19 @@ def pass_on(job: str) -> None:
 
     put(_JOB, job)
     putenv(_PATH, os.environ.get(_PATH, ""))
-    os.putenv, os.unsetenv = putenv, unsetenv
+    replace_in_os("putenv", putenv)
+    replace_in_os("unsetenv", unsetenv)
     for name in ("execve", "posix_spawn", "posix_spawnp"):
-        setattr(os, name, _with_mapping(getattr(os, name), job))
+        replace_in_os(name, _with_mapping(getattr(os, name), job))
     fork_exec = _with_list(_posixsubprocess.fork_exec, job)
     _posixsubprocess.fork_exec = fork_exec
     vars(subprocess)["_fork_exec"] = fork_exec  # From Python 3.11 it keeps its own reference.
+
+
+def replace_in_os(name: str, function: Callable[..., Any]) -> None:
+    """Under a name by which pickle finds it."""
+    function.__module__, function.__name__, function.__qualname__ = "os", name, name
+    setattr(os, name, function)
 
 
 def _with_mapping(start: Callable[..., Any], job: str) -> Callable[..., Any]:

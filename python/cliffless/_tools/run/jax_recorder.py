@@ -59,19 +59,27 @@ class JaxRecorder:
     def replay(self, is_wanted: Callable[[Row], bool]) -> None:
         """After `stop`. No Python runs inside a compiled program, so this is also the check."""
         for row, label in self._replays.values() if self._check or self._compare else ():
-            if is_wanted(row):
-                replay = jax_replay.Replay(label)
-                if self._check:
-                    row.add(replay.check())
-                if self._compare:
-                    row.comparison = replay.race()
+            if not is_wanted(row):
+                continue
+            try:
+                with jax_replay.default_settings():
+                    replay = jax_replay.Replay(label)
+                    if self._check:
+                        row.add(replay.check())
+                    if self._compare:
+                        row.comparison = replay.race()
+            except Exception as error:  # The program's own run has ended well.
+                first_line = str(error).partition("\n")[0]
+                failure = f"raised {type(error).__name__}: {first_line}"
+                row.unchecked = failure if self._check and not row.errors else None
+                row.uncompared = failure if self._compare else None
 
-
-def wait_for_results() -> None:
-    """A compiled function returns before its work is done."""
-    if _job.register.cache_info().currsize:  # Otherwise this might start a backend.
-        with contextlib.suppress(RuntimeError):  # The program has met that error, or never will.
-            jax.block_until_ready(jax.live_arrays())
+    @staticmethod
+    def wait_for_results() -> None:
+        """A compiled function returns before its work is done."""
+        if _job.register.cache_info().currsize:  # Otherwise this might start a backend.
+            with contextlib.suppress(RuntimeError):  # The program has met it, or never will.
+                jax.block_until_ready(jax.live_arrays())
 
 
 def _module_name(scopes: str) -> str:

@@ -1,9 +1,10 @@
 """`--check` and `--compare` for JAX: one call again on random data, on our kernels and on XLA's."""
 
+import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -17,6 +18,18 @@ _TURNS = 3
 _SECONDS_PER_TURN = 0.008
 
 Function = Callable[..., list[Any]]
+
+
+@contextlib.contextmanager
+def default_settings() -> Iterator[None]:
+    """The program may have made JAX stricter than a replay expects."""
+    with (
+        jax.disable_jit(False),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.transfer_guard("allow"),
+    ):
+        yield
 
 
 class Replay:

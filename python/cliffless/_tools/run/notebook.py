@@ -31,8 +31,9 @@ def load(shell: Any) -> None:
     shell.register_magic_function(cliffless, "cell")
 
 
-def unload() -> None:
+def unload(shell: Any) -> None:
     global _frameworks
+    shell.magics_manager.magics["cell"].pop("cliffless", None)
     if _frameworks is not None:
         _frameworks.restore()
     _frameworks = None
@@ -43,7 +44,10 @@ def _profile_cell(shell: Any, line: str, cell: str) -> Any:
     parser.add_argument("--compare", action="store_true")
     parser.add_argument("--check", action="store_true")
     add_report_flag(parser)
-    options = parser.parse_args(shlex.split(line))
+    try:
+        options = parser.parse_args(shlex.split(line))
+    except ValueError as error:
+        parser.error(str(error))
     report = report_file(parser, options.report)
     source = shell.transform_cell(cell)
     name = shell.compile.cache(source)  # Lets a traceback show the cell's lines.
@@ -51,9 +55,9 @@ def _profile_cell(shell: Any, line: str, cell: str) -> Any:
     # The cell's value is that of its last line, as without us.
     last = tree.body.pop().value if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     with profiling(options.compare, options.check) as result:
-        exec(compile(tree, name, "exec"), shell.user_ns)
-        value = last and eval(compile(ast.Expression(last), name, "eval"), shell.user_ns)
+        exec(shell.compile(tree, name, "exec"), shell.user_ns)
+        value = last and eval(shell.compile(ast.Expression(last), name, "eval"), shell.user_ns)
     display(result)
     if report is not None:
         result.save(report.path)
-    return value
+    return None if shell.displayhook.semicolon_at_end_of_expression(source) else value

@@ -37,14 +37,15 @@ class Process:
         self._tracer, self._conclude = tracer, conclude
         self._is_fork = self._has_worked = False
         self._begin()
-        Frameworks(settings.algorithm, settings.gpu)
+        Frameworks(settings.algorithm, settings.gpu, self._work_begins)
         self._session = Session(settings, self._work_begins)
         if tracer is not None:
             after_import("torch", tracer.start)
         if job is not None:
             inheritance.pass_on(str(job.folder))
         os.register_at_fork(after_in_child=self._become_fork)
-        os._exit = self._exit  # As multiprocessing's workers end.
+        # As multiprocessing's workers end.
+        inheritance.replace_in_os("_exit", lambda status: self._exit(status))
         with contextlib.suppress(ValueError):  # Another thread than the main one called us.
             termination.before_sigterm(self._terminate)
         if conclude is None:
@@ -76,7 +77,7 @@ class Process:
         if self._conclude is not None:
             self._replay(run)
             return self._conclude(run, self._hurries)
-        is_news = run.rows or run.declined or (run.frameworks and not self._is_fork)
+        is_news = run.rows or run.declined or run.engines or (run.frameworks and not self._is_fork)
         if self._job is not None and (is_news or self._has_worked):
             with contextlib.suppress(OSError), self._job.handing_in(run):
                 self._replay(run)

@@ -1,9 +1,12 @@
 """Runs any command as a child, and stands in for it towards whoever sends signals."""
 
+import ctypes
 import os
 import shutil
 import signal
 import stat
+import subprocess
+import sys
 from collections.abc import Mapping
 
 _FORWARDED = {
@@ -11,7 +14,7 @@ _FORWARDED = {
     *(signal.SIGUSR1, signal.SIGUSR2),
 }
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL
-_IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
+_SIGNAL_AT_PARENTS_DEATH = 1  # PR_SET_PDEATHSIG
 
 
 def is_command(name: str) -> bool:
@@ -24,7 +27,16 @@ def is_command(name: str) -> bool:
         return False
     with open(name, "rb") as file:
         first = file.readline(256)
-    return first.startswith(b"\x7fELF") or (first.startswith(b"#!") and b"python" not in first)
+    if not first.startswith(b"#!"):
+        return first.startswith(b"\x7fELF")
+    return b"python" not in first or _is_of_another_environment(name, first[2:].split()[0])
+
+
+def _is_of_another_environment(script: str, interpreter: bytes) -> bool:
+    """An installed tool lies beside the interpreter that has its packages."""
+    paths = script, os.fsdecode(interpreter), sys.executable
+    folder, its, ours = (os.path.realpath(os.path.dirname(path)) for path in paths)
+    return folder == its != ours
 
 
 def run(argv: list[str], environment: Mapping[str, str]) -> int:
@@ -33,11 +45,23 @@ def run(argv: list[str], environment: Mapping[str, str]) -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignoring it would lose the status.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     path = shutil.which(argv[0]) or os.path.abspath(argv[0])
-    child = os.posix_spawn(path, argv, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
-    while not (ending := os.waitpid(child, os.WNOHANG))[0]:
+    control = ctypes.CDLL(None).prctl
+
+    def prepare() -> None:
+        control(_SIGNAL_AT_PARENTS_DEATH, signal.SIGKILL)  # The one that we cannot pass on.
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    child = subprocess.Popen(
+        argv,
+        executable=path,
+        env=environment,
+        close_fds=False,
+        preexec_fn=prepare,
+    )
+    while (status := child.poll()) is None:
         received = signal.sigwaitinfo(awaited)
         # What the kernel sends for the terminal has reached the child already.
         if received.si_signo in _FORWARDED and received.si_code != _SENT_BY_KERNEL:
-            os.kill(child, received.si_signo)
+            child.send_signal(received.si_signo)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    return os.waitstatus_to_exitcode(ending[1])
+    return status

@@ -40,12 +40,9 @@ class Session:
         self._began = time.monotonic()
         self._recorders: list[Recorder | JaxRecorder] = []
         self._engines = _engine_counts()
+        self._jax: JaxRecorder | None = None
         self._watches = [after_import("torch", self._record_torch)]
-        if not is_fork:  # Neither of these survives a fork.
-            self._watches += (
-                after_import("jax", self._record_jax),
-                after_import("onnxruntime", on_work),
-            )
+        self._watches.append(after_import("jax", lambda: self._watch_jax(is_fork)))
 
     def abandon(self) -> None:
         for call_off in self._watches:
@@ -54,8 +51,8 @@ class Session:
     def stop(self, allocator_left: str | None, waits: bool = True) -> Run:
         """`waits` is whether to wait for work that JAX has begun."""
         self.abandon()
-        if waits and (jax := sys.modules.get("cliffless._tools.run.jax_recorder")):
-            jax.wait_for_results()
+        if waits and self._jax is not None:
+            self._jax.wait_for_results()
         seconds, settings = time.monotonic() - self._began, self._settings
         run = Run(seconds, _native.instruction_set(), settings.check, ranks.Rank(), allocator_left)
         for recorder in self._recorders:
@@ -85,18 +82,29 @@ class Session:
         recorder.start(self._began)
         self._recorders.append(recorder)
 
-    def _record_jax(self) -> None:
+    def _watch_jax(self, is_fork: bool) -> None:
         from cliffless.jax import _obstacles
 
         try:
             from cliffless._tools.run.jax_recorder import JaxRecorder
+            from cliffless.jax._job import observers
         except _obstacles.MOVED as error:
             _obstacles.warn(error)
             return
-        self._recorders.append(
-            JaxRecorder(self._settings.check, self._settings.compare, self._began)
-        )
-        self._on_work()
+
+        def record() -> None:
+            if self._jax is None:
+                self._jax = JaxRecorder(self._settings.check, self._settings.compare, self._began)
+                self._recorders.append(self._jax)
+
+        def on_compile() -> None:
+            record()
+            self._on_work()
+
+        if not is_fork:  # A fork can use JAX only if its parent has not, and must then compile.
+            record()
+        observers.add(on_compile)
+        self._watches.append(lambda: observers.discard(on_compile))
 
 
 def _pace(rows: list[Row], seconds: float, rest: dict[str, float]) -> Pace:

@@ -16,6 +16,7 @@ NEGLIGIBLE = 1e-30
 
 # Cold caches make a call in a run slower than in a replay, but not by this much.
 _BUSY_SLOWDOWN = 3
+_BUSY_SHARE_OF_RUN = 0.02  # Below it, cold caches under small layers are the likelier cause.
 _BUSY_SHARE = 0.1  # Of all layers' time. Less, lost in that way, is not worth a word.
 _FEW_CALLS = 3
 
@@ -235,7 +236,8 @@ class Run:
             if row.warm.calls >= _FEW_CALLS and row.warm.seconds > _BUSY_SLOWDOWN * expected > 0:
                 found.append((row, row.warm.seconds / expected))
                 lost += row.warm.seconds - expected
-        return found if lost > _BUSY_SHARE * total_seconds(self.rows) else []
+        least = max(_BUSY_SHARE * total_seconds(self.rows), _BUSY_SHARE_OF_RUN * self.seconds)
+        return found if lost > least else []
 
     def declines(self) -> list[Declined]:
         return costliest_first(
