@@ -73,7 +73,7 @@ def test_the_licences_of_linked_code_are_installed_beside_the_extension(tmp_path
     run("cmake", "--install", BUILD, "--component", "python", "--prefix", tmp_path)
     files = (tmp_path / "cliffless/third-party-licences").iterdir()
     texts = {file.stem: file.read_text() for file in files}
-    assert set(texts) - {"zlib"} == {"highway", "nanobind", "rapidjson", "robin_map"}
+    assert set(texts) - {"zlib"} == {"highway", "nanobind", "protozero", "rapidjson", "robin_map"}
     for text in texts.values():
         assert re.search("(?i)copyright.*warrant", text, re.DOTALL)
         assert "#include" not in text

@@ -161,7 +161,9 @@ def test_low_rank_adapters_are_applied():
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [("bfloat16", 2e-2), ("mixed_float16", 3e-3), ("float64", 1e-13)]
 )
-def test_other_number_types(dtype, tolerance):
+def test_other_number_types(dtype, tolerance, monkeypatch):
+    # From 3.16 on, Keras's own convolution refuses float64 in its default mode.
+    monkeypatch.setattr("keras.src.backend.config._X64_MODE", "explicit_x64", raising=False)
     calls = compare(lambda: layers.Conv2D(3, 2, dtype=dtype), sample(2), tolerance=tolerance)
     assert (calls["ran"][FORWARD], calls["declined"]) == (2, {})
 

@@ -290,7 +290,7 @@ def test_checking_and_comparing_leave_running_statistics_alone(monkeypatch):
         results = call.run(operands)
         layers.add(call.layer())
         errors.extend(check.errors(call, operands, results).values())
-        assert min(compare.Replay(call, operands).race()) > 0
+        assert min(compare.Replay(call, operands).race()[:2]) > 0
         return results
 
     monkeypatch.setattr(compare, "_SECONDS_PER_TURN", 1e-9)

@@ -227,7 +227,7 @@ torch.autograd.grad(y.sum(), x, create_graph=True)[0].square().sum().backward()
     assert "not checked" not in result.stderr
     assert "not compared" not in result.stderr
     assert "batch_norm: dtype is float64 (1 call, " in result.stderr
-    assert "of the run)\n    remedy: run these layers in float32" in result.stderr
+    assert "of the run). Remedy: run these layers in float32" in result.stderr
 
 
 def test_bench_takes_a_type():

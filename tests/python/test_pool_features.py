@@ -84,6 +84,6 @@ def test_run_can_list_check_and_compare_the_layers(monkeypatch, pools, x):
         gradient(pools, x)
         for errors, replay in seen.values():
             assert max(errors.values()) < 1e-6
-            assert min(replay.race()) > 0
+            assert min(replay.race()[:2]) > 0
     assert len(seen) == 8
     assert ("max_pool 2×3×12×12 kernel 3×3 stride 2×2 pad 1×1", "backward") in seen

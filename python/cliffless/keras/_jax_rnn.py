@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import keras
+import numpy as np
 
 from cliffless._declined import Declined, degenerate
 from cliffless.jax._recurrence import recur
@@ -21,7 +22,7 @@ def inner_loop(
     """Raises Declined for what we do not offer, before it has had any effect."""
     cell, states, mask = self.cell, as_list(initial_state), as_list(mask)[0]
     kind, activations = kind_of(cell)
-    if not all(isinstance(each, jax.Array) for each in (sequences, *states)):
+    if not all(isinstance(each, jax.Array | np.ndarray) for each in (sequences, *states)):
         raise Declined("nested inputs or states")
     if len(states) != 1 + (kind == "lstm"):
         raise degenerate()

@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Callable
 
 _lock = threading.Lock()
+_is_on = False
+# It outlasts `disable`, which may have to leave some patches for the next one.
 _uninstall: Callable[[], None] | None = None
 
 
 def enable() -> None:
     """Runs every Keras model in the process on cliffless, and warns once of what it cannot."""
-    global _uninstall
+    global _is_on, _uninstall
     if obstacle := find_obstacle():
         _warn_once(f"cliffless leaves Keras as it is: {obstacle}")
         return
@@ -19,7 +21,7 @@ def enable() -> None:
         from cliffless.keras import _jax_patch
 
         with _lock:
-            _uninstall = _jax_patch.uninstall
+            _is_on, _uninstall = True, _jax_patch.uninstall
             _jax_patch.install()
         return
     from cliffless.keras import _check, _conv, _conv_lstm, _norm, _patch, _rnn, _rnn_bidirectional
@@ -32,7 +34,7 @@ def enable() -> None:
         *_conv_lstm.PATCHES,
     )
     with _lock:
-        _uninstall = _patch.uninstall
+        _is_on, _uninstall = True, _patch.uninstall
         _patch.turn_on_torch()
         missing = [patch for patch in patches if not _patch.is_installed(patch)]
         misfits = _check.find_misfits(missing)
@@ -44,15 +46,15 @@ def enable() -> None:
 
 def disable() -> None:
     """Undoes `enable`."""
-    global _uninstall
+    global _is_on
     with _lock:
         if _uninstall is not None:
             _uninstall()
-        _uninstall = None
+        _is_on = False
 
 
 def is_on() -> bool:
-    return _uninstall is not None
+    return _is_on
 
 
 def find_obstacle() -> str | None:

@@ -21,9 +21,15 @@ class Module(NamedTuple):
 
 def costliest_first(run: Run) -> list[Module]:
     groups: defaultdict[tuple[str, Hashable], list[tuple[Row, Use]]] = defaultdict(list)
-    for row in run.rows:
+    forward_identities: dict[tuple[str, str], Hashable] = {}
+    for row in sorted(run.rows, key=lambda row: row.direction != "forward"):
         for name, use in row.uses.items():
-            groups[name, _identity(row.layer, is_named=bool(name))].append((row, use))
+            identity = _identity(row.layer, is_named=bool(name))
+            if name and (name, identity) not in groups:
+                # A gradient in JAX may be a convolution of quite another shape.
+                known = forward_identities.setdefault((name, row.layer.split()[0]), identity)
+                identity = identity if row.direction == "forward" else known
+            groups[name, identity].append((row, use))
     modules = [_merge(name, members) for (name, _), members in groups.items()]
     return sorted(modules, key=lambda module: -module.seconds)
 
