@@ -14,6 +14,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache libhwy-dev libgtest-dev python3-d
   libprotozero-dev libsqlite3-0 rapidjson-dev zlib1g-dev
 TEST_PACKAGES := chromium
 LINT_PACKAGES := clang-format-$(LLVM) $(TIDY)
+CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v ccache)"
 IN_PLACE := --config-settings wheel.cmake=false --config-settings editable.mode=inplace
 SANITIZED = ASAN_OPTIONS=detect_leaks=0 \
   LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"
@@ -24,7 +25,8 @@ RECORDING_TESTS := tests/python/test_diagnose_planted.py
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cc' -o -name '*.h' \
   -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: bench build demo gpu-kit test test-all test-install stress lint format clean extension configure system-packages lint-tools
+.PHONY: bench build demo gpu-kit test test-all test-install stress lint format clean extension library \
+  configure system-packages lint-tools
 .NOTPARALLEL:
 
 export CCACHE_SLOPPINESS := pch_defines,time_macros
@@ -40,15 +42,16 @@ test: extension build/keras-$(NEWEST_KERAS)/keras
 	@scripts/install-system-packages $(TEST_PACKAGES)
 	cmake --build $(BUILD) --parallel $(JOBS) --target cliffless_tests mock_cuda
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
+	$(BIN)/python -m compileall -q python/cliffless
 	$(PARALLEL_PYTEST) --ignore $(RECORDING_TESTS)
 	$(PARALLEL_PYTEST) tests/jax
 	$(BIN)/pytest $(RECORDING_TESTS)
 	$(SANITIZED) $(BIN)/pytest tests/cuda
 	PYTHONPATH=build/keras-$(NEWEST_KERAS) $(BIN)/pytest tests/python/test_keras_*.py
 
-# Every heavy row of the shape files, where `test` takes a seeded share.
+# Every generated case and row of the shape files, where `test` takes a share, and the slow tests.
 test-all:
-	CLIFFLESS_TEST_ALL=1 $(MAKE) test
+	CLIFFLESS_TEST_ALL=1 PYTEST_ADDOPTS="-m 'not heavy'" $(MAKE) test
 
 # The sdist, the wheel and the repository, each in a fresh environment, on two releases of PyTorch.
 test-install: system-packages
@@ -88,11 +91,15 @@ extension: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target _native
 	ln -sfr $(BUILD)/python/*.so python/cliffless/
 
-configure: $(BUILD)/build.ninja
+# It needs no .venv, so it can be built while that is being installed.
+library: system-packages
+	$(CONFIGURE)
+	cmake --build $(BUILD) --parallel $(JOBS) --target cliffless
 
-$(BUILD)/build.ninja: .venv/installed
-	cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" \
-	  -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v ccache)" \
+configure: $(BUILD)/configured
+
+$(BUILD)/configured: .venv/installed
+	$(CONFIGURE) -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" \
 	  -DCLIFFLESS_BUILD_PYTHON=ON -DCLIFFLESS_BUILD_TESTS=ON -DCLIFFLESS_BUILD_BENCH=ON
 	touch $@
 

@@ -71,7 +71,9 @@ def test_recurrent_layers_with_their_gradients_and_seeds(name):
     assert {label.direction for label, _ in ran} == {"forward", "backward"}
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(
+    "name", [n if n in ("lstm", "gru") else pytest.param(n, marks=pytest.mark.slow) for n in LAYERS]
+)
 def test_an_export_holds_nothing_of_ours(name):
     function, operands = as_function(LAYERS[name](), mask=MASK, training=True)
     step = with_gradients(function)
@@ -90,7 +92,9 @@ TRANSFORMATIONS = {
     "forward mode": lambda f, *values: jax.jvp(f, values, values),
     "gradient penalty": lambda f, *values: jax.grad(penalty(f), 2)(*values),
     "forward over reverse": lambda f, *values: jax.jvp(jax.grad(f, 2), values, values),
-    "vmap": lambda f, x, *rest: jax.vmap(jax.grad(f, 2), (0, None, None))(np.stack([x, -x]), *rest),
+    "vmap": lambda f, x, *rest: jax.vmap(jax.grad(f, 2), (0, None, None))(
+        jnp.stack([x, -x]), *rest
+    ),
     "checkpoint": lambda f, *values: jax.grad(jax.checkpoint(f), 2)(*values),
     "jacobian": lambda f, x, *rest: jax.jacrev(lambda x: f(x, *rest) * jnp.arange(2))(x),
     "scan": lambda f, x, *rest: jax.grad(
@@ -151,7 +155,10 @@ def test_fit_of_convolutions():
     assert {label.direction for label, _ in ran if "first" in label.name} == {"forward", "backward"}
 
 
-@pytest.mark.parametrize(("policy", "tolerance"), [("float32", 1e-4), ("mixed_bfloat16", 5e-2)])
+@pytest.mark.parametrize(
+    ("policy", "tolerance"),
+    [("float32", 1e-4), pytest.param("mixed_bfloat16", 5e-2, marks=pytest.mark.slow)],
+)
 def test_fit_of_recurrent_layers(policy, tolerance):
     def body():
         yield layers.Bidirectional(layers.LSTM(4, dropout=0.2, return_sequences=True))

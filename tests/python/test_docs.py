@@ -25,7 +25,9 @@ def blocks(page, language):
 
 def each_page(language=None):
     pages = [page for page in PAGES if language is None or blocks(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    marks = {("sh", "bench.md"): pytest.mark.slow}
+    cases = [pytest.param(p, id=p.name, marks=marks.get((language, p.name), ())) for p in pages]
+    return pytest.mark.parametrize("page", cases)
 
 
 @each_page("sh")

@@ -55,6 +55,7 @@ def with_constants(model, feeds):
     return model, dict(list(feeds.items())[:1])
 
 
+@pytest.mark.slow
 def test_every_case_of_onnx_that_we_claim():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -181,7 +181,11 @@ def test_captured_model_runs_with_and_without_us(model, x, name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"backend": "inductor"}, {"backend": "aot_eager", "dynamic": True}, {"backend": "eager"}],
+    [
+        pytest.param({"backend": "inductor"}, marks=pytest.mark.slow),
+        {"backend": "aot_eager", "dynamic": True},
+        {"backend": "eager"},
+    ],
     ids=lambda options: options["backend"],
 )
 def test_compile(model, x, options):
