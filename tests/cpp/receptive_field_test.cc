@@ -96,6 +96,11 @@ std::string first_beyond(const Array<float>& actual, const Array<double>& expect
                          const std::function<double(std::size_t)>& bound) {
   for (std::size_t i = 0; i < actual.values.size(); ++i) {
     if (std::abs(actual.values[i] - expected.values[i]) <= bound(i)) continue;
+    // Two outliers may meet in a product that no float holds.
+    if (std::isinf(actual.values[i]) &&
+        actual.values[i] == static_cast<float>(expected.values[i])) {
+      continue;
+    }
     return ::testing::PrintToString(std::array{actual.values[i] * 1.0, expected.values[i]}) +
            " differ by more than " + ::testing::PrintToString(bound(i)) + " at " +
            std::to_string(i);
@@ -216,10 +221,13 @@ void expect_unmoved(const Shape& shape, ConvPass pass, const Operands& before,
 
 TEST(ReceptiveField, LeavesOutATapThatIsZeroInEveryChannel) {
   for_each_case("masked", 20, [](const Shape& shape, Operands& operands, Random& random) {
+    const Expected unmasked = reference(shape.problem, operands);
     const Index filter = std::ssize(operands.weight.values) / operands.weight.shape[0];
     for (Index i = 0; i < std::ssize(operands.weight.values); ++i) {
       if (i % filter >= filter - operands.weight.shape[1]) operands.weight.values[i] = 0;
     }
+    // A tap that only ever falls on padding masks nothing.
+    if (reference(shape.problem, operands).output.values == unmasked.output.values) return;
     Operands changed = operands;
     scale_block(changed.input, 1.7F, random);
     scale_block(changed.output, 1.7F, random);
