@@ -180,6 +180,6 @@ def random_step(shape, pick):
             result = layer(torch.ones(shape)).shape
         except (RuntimeError, ValueError):  # The input is too small for it.
             continue
-        if result.numel() <= 100_000:
+        if 0 < result.numel() <= 100_000:
             is_residual = operator and result == shape and pick([False, True])
             return (Residual if is_residual else Step)(layer, operator), result

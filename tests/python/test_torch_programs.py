@@ -59,6 +59,12 @@ def check(seed):
     return True
 
 
+@pytest.mark.parametrize("seed", [430, 603, 874, 921, 1190, 2796])
+def test_programs_with_telling_strides(seed):
+    """Second derivatives of convolutions, and frozen recurrent layers on a transposed input."""
+    assert check(seed)
+
+
 @pytest.mark.parametrize("case", range(CASES))
 def test_random_programs(case):
     torch.set_num_threads(1)  # Many tiny calls.

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from cliffless._conv_problem import Shape, dense_strides
 from cliffless._torch_internals import current_function_mode
-from cliffless.torch._conv.calls import Geometry, _pytorch_chooses_channels_last
+from cliffless.torch._conv.calls import Geometry, pytorch_chooses_channels_last
 
 PerAxis = int | Shape
 
@@ -116,5 +116,5 @@ def _blank_output(
     )
     groups = keywords.get("groups", 1)
     geometry = Geometry(stride, padding, dilation, function in _TRANSPOSED, extension, groups, ())
-    channels_last = _pytorch_chooses_channels_last(x, weight, geometry)
+    channels_last = pytorch_chooses_channels_last(x, weight, geometry)
     return x.new_empty_strided(shape, dense_strides(shape, channels_last))

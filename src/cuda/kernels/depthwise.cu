@@ -54,7 +54,8 @@ __device__ inline void load_window(const DepthwiseArguments& job, long long line
 #pragma unroll
   for (int index = 0; index < kWindow; ++index, line += axis.source_stride) {
     const bool is_inside = static_cast<unsigned>(first + index) < axis.sources + 0U;
-    window[index] = is_inside ? load(job.source, line) : 0.0F;
+    // Widening inside the condition would spill on sm_75.
+    window[index] = widen(is_inside ? static_cast<const Number*>(job.source)[line] : Number{});
   }
 }
 
@@ -151,8 +152,9 @@ static __device__ float sum_over_block(float value) {
   return total;
 }
 
-// A block takes LANES channels, one line of the filter, and one split of the runs.
-extern "C" __global__ void __launch_bounds__(kBlockThreads)
+// A block takes LANES channels, one line of the filter, and one split of the runs. A long
+// filter asks for only one block at a time, or the compiler would spill to make room for more.
+extern "C" __global__ void __launch_bounds__(kBlockThreads, TAPS > 32 ? 1 : 0)
     cliffless_kernel(const DepthwiseArguments job, int /*step*/) {
   unsigned block = blockIdx.x;
   int tap_of[4] = {};

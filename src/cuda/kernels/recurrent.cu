@@ -96,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(GATES* WIDTH, 1)
 
 // Forward, the turns go from -1, which only reads the first state. Backward they go down to -1,
 // which only writes its gradient.
-extern "C" __global__ void __launch_bounds__(kBlockThreads)
+extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
     cliffless_kernel(const RecurrentArguments job, int turn) {
   const unsigned thread = blockIdx.x * kBlockThreads + threadIdx.x;
   if (thread >= job.batch * 1U * job.hidden) return;

@@ -108,7 +108,7 @@ class _ConvCall(Call):
             raise Declined("a plain matrix product in float64")
         if channels_last is None and (_may_be_channels_last(x) or _may_be_channels_last(weight)):
             self.assumption = onednn_stays_as_it_is()
-            channels_last = _pytorch_chooses_channels_last(x, weight, geometry)
+            channels_last = pytorch_chooses_channels_last(x, weight, geometry)
         self._channels_last = bool(channels_last)
 
     @property
@@ -277,7 +277,7 @@ def _may_be_channels_last(tensor: Tensor) -> bool:
     return looks_channels_last(tensor.unsqueeze(2) if tensor.dim() == 3 else tensor)
 
 
-def _pytorch_chooses_channels_last(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
+def pytorch_chooses_channels_last(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
     if x.dim() == 3 and (geometry.end_excess or not x.is_contiguous()):
         x = x.new_empty(x.shape)  # PyTorch would first make a contiguous copy.
     if geometry.end_excess:

@@ -89,7 +89,13 @@ def _laid_out_as_by_pytorch(gradient: Tensor, settings: Settings, inputs: Inputs
     sequence, gradient = inputs.sequence.transpose(*order), gradient.transpose(*order)
     is_plain_lstm = settings.cell == "lstm" and inputs.weights[0].projection is None
     is_for_onednn = is_plain_lstm and inputs.batch_sizes is None and torch.backends.mkldnn.enabled
-    if sequence.movedim(-1, 0).is_contiguous() and not (is_for_onednn or sequence.is_contiguous()):
+    # Unless the weight is trained, PyTorch also heeds the stride of an axis of size one.
+    is_matrix = sequence.movedim(-1, 0).is_contiguous() and (
+        sequence.dim() == 2
+        or inputs.weights[0].input.requires_grad
+        or sequence.stride(0) == sequence.stride(1) * sequence.shape[1]
+    )
+    if is_matrix and not (is_for_onednn or sequence.is_contiguous()):
         return gradient.movedim(-1, 0).contiguous().movedim(0, -1).transpose(*order)
     return gradient.contiguous().transpose(*order)
 
