@@ -14,7 +14,7 @@ namespace {
 constexpr Index kMostThreads = std::numeric_limits<int>::max();
 constexpr Index kLongestAxis = 1 << 29;    // So that a position with its padding fits an int.
 constexpr Index kFewestLaneChannels = 16;  // With fewer, most of a warp would idle.
-constexpr Index kLongestWindow = 80;       // Registers.
+constexpr Index kLongestWindow = 64;       // Registers. Longer ones spill on sm_100.
 constexpr Index kFewestSamplesInRun = 4;
 constexpr Index kBlocksToFill = 8;     // For each multiprocessor.
 constexpr Index kRunsToRepaySum = 4;   // For each thread of a weight's gradient.

@@ -32,7 +32,7 @@ KERNELS = Path(__file__).parents[2] / "src" / "cuda" / "kernels"
 def sources():
     """The usual variants, and the most demanding that the planner makes."""
     types = itertools.cycle(TYPES)
-    for taps, last in (3, True), (31, False), (73, True):
+    for taps, last in (3, True), (31, False), (57, True):
         layer = ConvLayer("", 8, 32, 32, (80, 80), (taps,), groups=32)
         shapes = layer.input_shape, layer.weight_shape, layer.output_shape
         strides = ConvStrides(*(dense_strides(shape, last) for shape in shapes))

@@ -10,6 +10,8 @@
 using namespace cliffless::cuda;
 
 constexpr int kWindow = (kRun - 1) * STEP + (TAPS - 1) * DILATION + 1;
+// With 0 the compiler chooses, and would spill a long window to make room for more blocks.
+constexpr int kLeastBlocks = kWindow > 24 ? 1 : 0;
 
 struct Place {
   int at[4];  // The first output of a run.
@@ -49,13 +51,17 @@ __device__ inline bool meet(const DepthwiseAxis& axis, int output, int tap, long
 __device__ inline void load_window(const DepthwiseArguments& job, long long line, int first_output,
                                    float (&window)[kWindow]) {
   const DepthwiseAxis& axis = job.axes[0];
-  const int first = first_output * STEP + axis.offset;
-  line += first * axis.source_stride;
+  int first = first_output * STEP + axis.offset;
+  long long stride = axis.source_stride;
+#ifdef __CUDACC__
+  // Otherwise each place's offset and bound is computed before the caller's loops, and spills.
+  asm volatile("" : "+r"(first), "+l"(stride));
+#endif
+  const Number* at = address(job.source, line + first * axis.source_stride);
 #pragma unroll
-  for (int index = 0; index < kWindow; ++index, line += axis.source_stride) {
+  for (int index = 0; index < kWindow; ++index, at += stride) {
     const bool is_inside = static_cast<unsigned>(first + index) < axis.sources + 0U;
-    // Widening inside the condition would spill on sm_75.
-    window[index] = widen(is_inside ? static_cast<const Number*>(job.source)[line] : Number{});
+    window[index] = is_inside ? widen(*at) : 0.0F;
   }
 }
 
@@ -65,9 +71,10 @@ __device__ inline void add_line(const DepthwiseArguments& job, long long line, l
                                 int first_output, float (&sums)[kRun]) {
   float window[kWindow];
   load_window(job, line, first_output, window);
+  const Number* at = address(job.weight, taps);
 #pragma unroll
-  for (int tap = 0; tap < TAPS; ++tap, taps += job.axes[0].tap_stride) {
-    const float weight = load(job.weight, taps);
+  for (int tap = 0; tap < TAPS; ++tap, at += job.axes[0].tap_stride) {
+    const float weight = widen(*at);
 #pragma unroll
     for (int output = 0; output < kRun; ++output) {
       sums[output] = fmaf(weight, window[output * STEP + tap * DILATION], sums[output]);
@@ -76,7 +83,7 @@ __device__ inline void add_line(const DepthwiseArguments& job, long long line, l
 }
 
 // The output, or with a flipped filter the input's gradient.
-extern "C" __global__ void __launch_bounds__(kBlockThreads)
+extern "C" __global__ void __launch_bounds__(kBlockThreads, kLeastBlocks)
     cliffless_kernel(const DepthwiseArguments job, int /*step*/) {
   const unsigned thread = blockIdx.x * kBlockThreads + threadIdx.x;
   const unsigned channels = job.channels.outputs;
@@ -152,9 +159,8 @@ static __device__ float sum_over_block(float value) {
   return total;
 }
 
-// A block takes LANES channels, one line of the filter, and one split of the runs. A long
-// filter asks for only one block at a time, or the compiler would spill to make room for more.
-extern "C" __global__ void __launch_bounds__(kBlockThreads, TAPS > 32 ? 1 : 0)
+// A block takes LANES channels, one line of the filter, and one split of the runs.
+extern "C" __global__ void __launch_bounds__(kBlockThreads, kLeastBlocks)
     cliffless_kernel(const DepthwiseArguments job, int /*step*/) {
   unsigned block = blockIdx.x;
   int tap_of[4] = {};

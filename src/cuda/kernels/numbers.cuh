@@ -40,8 +40,13 @@ inline Number narrow(float value) { return static_cast<Number>(value); }
 
 #endif
 
+// Long unrolled loops step a pointer. With an offset, some compilers spill the addresses.
+__device__ inline const Number* address(const void* numbers, long long at) {
+  return static_cast<const Number*>(numbers) + at;
+}
+
 __device__ inline float load(const void* numbers, long long at) {
-  return widen(static_cast<const Number*>(numbers)[at]);
+  return widen(*address(numbers, at));
 }
 
 __device__ inline void store(void* numbers, long long at, float value) {

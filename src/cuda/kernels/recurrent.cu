@@ -13,10 +13,10 @@ __device__ inline void load_line(const RecurrentArguments& job, int gate, int in
                                  float (&line)[WIDTH]) {
   const long long across = BACKWARD ? job.column_stride : job.row_stride;
   const long long along = BACKWARD ? job.row_stride : job.column_stride;
-  long long at = gate * 1LL * job.hidden * job.row_stride + index * across;
+  const Number* at = address(job.weight, gate * 1LL * job.hidden * job.row_stride + index * across);
 #pragma unroll
   for (int term = 0; term < WIDTH; ++term, at += along) {
-    line[term] = index < job.hidden && term < job.hidden ? load(job.weight, at) : 0.0F;
+    line[term] = index < job.hidden && term < job.hidden ? widen(*at) : 0.0F;
   }
 }
 
