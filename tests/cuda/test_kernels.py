@@ -35,7 +35,9 @@ def test_random_depthwise_layers(conv_pass, in_each_order):
 @pytest.mark.parametrize(
     ("layer", "dtype"),
     [
-        (depthwise(2, (14, 14), (31,), padding=(15,)), torch.bfloat16),
+        pytest.param(
+            depthwise(2, (14, 14), (31,), padding=(15,)), torch.bfloat16, marks=pytest.mark.slow
+        ),
         (depthwise(16, (300,), (127,), batch=1, channels_last=True), torch.float16),
         (depthwise(2, (70, 66), (3, 2), batch=4, padding=(1,)), torch.float32),  # In splits.
     ],

@@ -16,7 +16,7 @@ import cliffless.jax
 from cliffless.jax import _job, _obstacles
 from jax_support import assert_same, numbers, same_on, turned_on
 
-BATCHES = 40 if os.environ.get("CLIFFLESS_TEST_ALL") else 3
+BATCHES = 40 if os.environ.get("CLIFFLESS_TEST_ALL") else 2
 same = functools.partial(same_on, cliffless.jax)
 X, W = numbers(2, 9, 8, 6), numbers(3, 2, 3, 4)
 

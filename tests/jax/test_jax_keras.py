@@ -61,7 +61,12 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("name", LAYERS)
+def each_layer(*quick):
+    names = [n if n in quick else pytest.param(n, marks=pytest.mark.slow) for n in LAYERS]
+    return pytest.mark.parametrize("name", names)
+
+
+@each_layer("lstm", "gru", "gru, reset before", "cell")
 def test_recurrent_layers_with_their_gradients_and_seeds(name):
     layer = LAYERS[name]()
     masked, operands = as_function(layer, mask=MASK, training=True)
@@ -71,9 +76,7 @@ def test_recurrent_layers_with_their_gradients_and_seeds(name):
     assert {label.direction for label, _ in ran} == {"forward", "backward"}
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in ("lstm", "gru") else pytest.param(n, marks=pytest.mark.slow) for n in LAYERS]
-)
+@each_layer("lstm", "gru")
 def test_an_export_holds_nothing_of_ours(name):
     function, operands = as_function(LAYERS[name](), mask=MASK, training=True)
     step = with_gradients(function)

@@ -25,7 +25,7 @@ def blocks(page, language):
 
 def each_page(language=None):
     pages = [page for page in PAGES if language is None or blocks(page, language)]
-    marks = {("sh", "bench.md"): pytest.mark.slow}
+    marks = {("sh", name): pytest.mark.slow for name in ("bench.md", "run.md")}
     cases = [pytest.param(p, id=p.name, marks=marks.get((language, p.name), ())) for p in pages]
     return pytest.mark.parametrize("page", cases)
 

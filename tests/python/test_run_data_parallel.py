@@ -72,7 +72,7 @@ def torchrun(folder, source, is_inside):
     )
 
 
-@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize("is_inside", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_ranks_match_one_process_and_print_one_summary(is_inside, tmp_path):
     result = torchrun(tmp_path, TRAINING, is_inside)
     assert result.returncode == 0, result.stderr

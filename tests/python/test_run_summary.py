@@ -162,6 +162,7 @@ keras.layers.LSTM(4, recurrent_dropout=0.2, name="encoder")(torch.ones(2, 5, 3),
     assert re.search(r"(?m)^encoder +1 ", result.stderr)
 
 
+@pytest.mark.slow
 def test_demo():
     result = python(Path(__file__).parents[2] / "examples" / "demo.py", "--steps", "12")
     assert result.returncode == 0, result.stderr

@@ -217,6 +217,7 @@ def test_a_step_without_end_is_cut_short(results):
     assert results["slow_step"].per_step("aten::conv1d") == [1]
 
 
+@pytest.mark.slow
 def test_each_rank_writes_its_own_trace(tmp_path, capsys):
     """The ranks meet through files, because PyTorch's TCP store listens on every interface."""
     job = """
