@@ -22,7 +22,7 @@ SANITIZED = ASAN_OPTIONS=detect_leaks=0 \
 # Threads that spin would take the cores from the other workers.
 PARALLEL_PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
 # They record real runs, which other tests would disturb.
-RECORDING_TESTS := tests/python/test_diagnose_planted.py
+RECORDING_TESTS := $(wildcard tests/python/test_diagnose_planted*.py)
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cc' -o -name '*.h' \
   -o -name '*.cu' -o -name '*.cuh')
 
@@ -46,7 +46,7 @@ test: extension build/keras-$(NEWEST_KERAS)/keras
 	cmake --build $(BUILD) --parallel $(JOBS) --target cliffless_tests mock_cuda
 	CLIFFLESS_TEST_SCALE=$(CLIFFLESS_TEST_SCALE) \
 	  ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
-	$(PARALLEL_PYTEST) --ignore $(RECORDING_TESTS)
+	$(PARALLEL_PYTEST) $(addprefix --ignore=,$(RECORDING_TESTS))
 	$(PARALLEL_PYTEST) tests/jax
 	$(BIN)/pytest $(RECORDING_TESTS)
 	$(SANITIZED) $(BIN)/pytest tests/cuda

@@ -9,7 +9,6 @@ import pytest
 import made_traces as made
 from cliffless._tools.diagnose.traces import Category, Device, TraceError
 from diagnose_support import command, diagnose, diff, kinds
-from support import python
 from trace_support import read, rows
 
 
@@ -218,42 +217,3 @@ def test_rocprofs_json_may_be_rewritten_by_another_tool():
         trace = read(text.encode())
         assert (rows(trace), trace.devices) == (rows(expected), expected.devices)
         assert sorted(trace.tracks) == sorted(expected.tracks)
-
-
-JAX_PROGRAM = """
-import time
-import jax, jax.numpy as jnp
-
-def layers(x):
-    for _ in range(12):
-        x = jnp.tanh(x * 2 + 1)
-    return x
-
-whole, product = jax.jit(layers), jax.jit(lambda x: x @ x)
-x, small = jnp.ones((400, 400)), jnp.ones(64)
-faults = {
-    "none": lambda step: whole(small),
-    "recompilation": lambda step: jax.jit(lambda x: x + step)(small),
-    "eager": lambda step: [layers(small) for _ in range(40)],
-}
-for name, fault in faults.items():
-    jax.block_until_ready([product(x), fault(-1)])
-    options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0
-    with jax.profiler.trace(name, profiler_options=options):
-        for step in range(6):
-            with jax.profiler.StepTraceAnnotation("train", step_num=step):
-                jax.block_until_ready([product(x), fault(step)])
-"""
-
-
-def test_faults_planted_in_jax_are_told_from_a_healthy_run(tmp_path):
-    result = python("-c", JAX_PROGRAM, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    healthy = diagnose(tmp_path / "none")
-    (run,) = healthy["runs"]
-    assert (run["steps"] + run["warm_up_steps"], run["device"]) == (6, "CPU")
-    assert not {"recompilation", "launch_bound"} & {*kinds(healthy)}
-    assert kinds(diff(tmp_path / "none", tmp_path / "recompilation"))[0] == "recompilation"
-    eager = {each["kind"]: each for each in diff(tmp_path / "none", tmp_path / "eager")["findings"]}
-    assert eager["launch_bound"]["remedy"] == "wrap the whole step in jax.jit"
