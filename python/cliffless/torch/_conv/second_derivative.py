@@ -44,13 +44,14 @@ def _double_backward(
     if wanted[0] and of_grad is None and on_bias is not None:
         of_grad = on_bias.view(-1, *[1] * (grad.dim() - 2)).expand(grad.shape)
     of_input = of_weight = None
+    per_axis = _per_axis(x, *geometry)
     if wanted[1] and on_weight is not None:
-        of_input = _of_input(grad, on_weight, x, _per_axis(x, *geometry))
+        of_input = _of_input(grad, on_weight, x, per_axis)
     if wanted[2] and on_input is not None:
         of_weight = torch.ops.aten.convolution_backward.default(
             grad, on_input, weight, None, *geometry, (False, True, False)
         )[1]
-        strides = _weight_strides(grad, on_input, weight, _per_axis(x, *geometry))
+        strides = _weight_strides(grad, on_input, weight, per_axis)
         of_weight = of_weight.new_empty_strided(weight.shape, strides).copy_(of_weight)
     return of_grad, of_input, of_weight
 
