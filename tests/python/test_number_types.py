@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 
 import ml_dtypes
 import numpy as np
@@ -222,12 +223,12 @@ x = torch.randn(2, 3, 20).double().requires_grad_()
 y = nn.GRUCell(9, 2).double()(net.double()(x)[0].sum(-1, True).expand(-1, -1, 9)[0])
 torch.autograd.grad(y.sum(), x, create_graph=True)[0].square().sum().backward()
 """)
-    result = python("-m", "cliffless", "run", "--check", "--compare", "train.py", cwd=tmp_path)
+    flags = "--check", "--compare", "--verbose"  # A short summary has only the slowest declines.
+    result = python("-m", "cliffless", "run", *flags, "train.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "not checked" not in result.stderr
-    assert "not compared" not in result.stderr
-    assert "batch_norm: dtype is float64 (1 call, " in result.stderr
-    assert "of the run). Remedy: run these layers in float32" in result.stderr
+    assert not re.search("Not (fully )?checked|Not compared", result.stderr)
+    declined = r"batch_norm: dtype is float64 \(1 call, .* of the run\)"
+    assert re.search(rf"{declined}\s+remedy: run these layers in float32", result.stderr)
 
 
 def test_bench_takes_a_type():

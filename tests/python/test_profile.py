@@ -70,9 +70,9 @@ def test_blocks_nest_and_keep_the_callers_choice():
     assert "norm" not in _switch._active
     assert [[row.calls for row in each._run.rows] for each in (outer, inner)] == [[3], [1]]
     assert outer.passed
-    assert re.match(
-        r"cliffless: The whole step ran an estimated [\d.]+×.*\nCheck passed", str(outer)
-    )
+    gain, verdict, *_ = (line for line in str(outer).splitlines() if "was busy" not in line)
+    assert re.match(r"cliffless: The whole step ran an estimated [\d.]+×", gain)
+    assert verdict.startswith("Check passed")
 
 
 def test_a_failed_check_and_an_exception(monkeypatch):
@@ -118,6 +118,17 @@ def test_a_busy_machine_is_flagged():
     run = made_up(1, seconds_in_run=3.5)
     run.rows[0].comparison = Comparison(0.1, 30, is_disturbed=True)
     assert "busy during the replay" in text.render(run).splitlines()[2]
+
+
+def test_the_costliest_declines_are_named_with_a_remedy():
+    run = made_up(1)
+    run.declined_seconds = {"silu: gaps": 1, "batch_norm: dtype is float64": 3, "elu: gaps": 2}
+    run.declined = dict.fromkeys(run.declined_seconds, 1)
+    first, second = text.remarks(run)
+    assert first.startswith("Declined: batch_norm: dtype is float64 (1 call, 3")
+    assert first.endswith("3% of the run). Remedy: run these layers in float32.")
+    assert second.startswith("Declined: elu")
+    assert second.endswith("(1 more like this.)")
 
 
 def test_the_worst_summary_fits_one_screen():

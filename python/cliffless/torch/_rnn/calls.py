@@ -158,9 +158,12 @@ class _RnnCall(Call):
         return self.launch.call(operands, 0.0)
 
     def _stock_forward(
-        self, operands: Operands, wanted: Sequence[bool]
+        self, operands: Operands, wanted: Sequence[bool], is_raced: bool
     ) -> tuple[Callable[[], Outputs], Operands]:
-        """PyTorch's forward pass, and the operands by which it can be differentiated."""
+        """PyTorch's forward pass, and the operands by which it can be differentiated.
+
+        A race keeps the call's autocast, which would only blur a check's reference.
+        """
         leaves = tuple(
             None if operand is None else operand.detach().requires_grad_(is_wanted)
             for operand, is_wanted in zip(operands, wanted, strict=False)
@@ -173,6 +176,9 @@ class _RnnCall(Call):
             with torch.set_grad_enabled(any(wanted)):
                 return run()
 
+        if is_raced and self._settings.autocast:
+            short = getattr(torch, self._settings.autocast[-1])
+            return torch.autocast("cpu", short)(run_in_mode), leaves
         return run_in_mode, leaves
 
 
@@ -194,18 +200,17 @@ class _Forward(_RnnCall):
             _dense(hidden),
             _dense(cell) if settings.cell == "lstm" else None,
         )
-        of_output, of_cell = [getattr(torch, name) for name in settings.autocast] or self._dtypes[
-            :1
-        ] * 2
+        cast = [getattr(torch, name) for name in settings.autocast]
+        of_output, of_cell = cast[:2] or self._dtypes[:1] * 2
         self._make_plan(fresh, (of_output, of_output, of_cell))
         self.saved_floats = max(self._plan.saved_floats(), 1)  # An empty tensor has no address.
 
     def run_stock(self, operands: Operands) -> Outputs:
-        return self._stock_forward(operands, ())[0]()
+        return self._stock_forward(operands, (), is_raced=False)[0]()
 
     def prepare_stock(self, operands: Operands) -> Callable[[], object]:
         wanted = [self._saves] * self._settings.differentiable
-        return self._stock_forward(operands, wanted)[0]
+        return self._stock_forward(operands, wanted, is_raced=True)[0]
 
 
 class _Backward(_RnnCall):
@@ -245,10 +250,13 @@ class _Backward(_RnnCall):
         return sum(math.prod(shape) for shape in shapes if len(shape) == 2)
 
     def run_stock(self, operands: Operands) -> Operands:
-        return self.prepare_stock(operands)()
+        return self._stock_backward(operands, is_raced=False)()
 
     def prepare_stock(self, operands: Operands) -> Callable[[], Operands]:
-        run_forward, leaves = self._stock_forward(operands, self._wanted)
+        return self._stock_backward(operands, is_raced=True)
+
+    def _stock_backward(self, operands: Operands, is_raced: bool) -> Callable[[], Operands]:
+        run_forward, leaves = self._stock_forward(operands, self._wanted, is_raced)
         outputs = run_forward()
         grads = operands[-len(outputs) :]
         return lambda: differentiate(outputs, grads, leaves, self._wanted, retain_graph=True)

@@ -27,12 +27,12 @@ def admit(settings: Settings, operands: Operands) -> Settings:
     if _is_for_onednn(settings, operands):
         if _dtype(operands, 0) is not torch.float32 and _dtype(operands, 2) is not short:
             raise Declined("tensors of several types")  # The result's type depends on the CPU.
-        return settings._replace(autocast=(name_of(short),) * 2)
+        return settings._replace(autocast=(name_of(short),) * 3)
     # Products are short, and a gate's arithmetic with the state promotes them.
     carried = _dtype(operands, 2 if settings.cell == "lstm" else 1)
     promoted = short if settings.cell.startswith("rnn") else torch.promote_types(short, carried)
     output = promoted if operands[_PROJECTION] is None else short
-    return settings._replace(autocast=(name_of(output), name_of(promoted)))
+    return settings._replace(autocast=(name_of(output), name_of(promoted), name_of(short)))
 
 
 def check_types(settings: Settings, operands: Operands) -> None:

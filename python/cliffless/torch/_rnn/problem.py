@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     masked_output: Literal["zero", "repeat"] = "zero"
     update_gate_first: bool = False
     activations: tuple[str, str] = USUAL_ACTIVATIONS  # Of the gates, and of the candidate.
-    autocast: tuple[str, ...] = ()  # Under it, the names of the types of the output and the cell.
+    autocast: tuple[str, ...] = ()  # Under it, the types of the output, the cell and the products.
     is_one_step: bool = False  # As in nn.LSTMCell: no axis of steps or of layers, and no sequence.
 
     @property
