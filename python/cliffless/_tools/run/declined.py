@@ -8,6 +8,7 @@ from cliffless._tools.report import count, duration, percent
 _REMEDIES = {
     "natively": "nothing: PyTorch is faster here",
     "large weights": "none is needed, as PyTorch is as fast here",
+    "a single step": "none is needed, as PyTorch is as fast here",
     "plain matrix product": "none is needed, as PyTorch is as fast here",
     "with a projection": "use a smaller hidden size in the place of the projection",
     "with recurrent dropout": "drop the layer's inputs instead, or train without this option",

@@ -9,7 +9,7 @@ from torch import Tensor
 from cliffless._declined import Declined, degenerate
 from cliffless._torch_internals import quick_apply, will_be_used
 from cliffless.torch._core import stats
-from cliffless.torch._core.calls import Operands
+from cliffless.torch._core.calls import Operands, cached
 from cliffless.torch._core.dispatch import hidden_from_dynamo, needs_graph, require_plain
 from cliffless.torch._core.number_types import SHORT, common_type
 from cliffless.torch._gpu import recurrent as on_gpu
@@ -38,7 +38,7 @@ def recur_fused(settings: Settings, operands: Any) -> Outputs:
     settings = admit(settings, operands)
     is_recorded = needs_graph(*operands)
     if operands[0].dtype is torch.float64:
-        require_offered(settings, operands)
+        _require_offered_in_float64(settings, operands)
         kept = safe_to_save(settings, operands) if is_recorded else operands
         return plain.run(settings, unflatten(settings, tuple(kept)), time_loop.run)
     if not is_recorded:
@@ -50,15 +50,18 @@ def recur_fused(settings: Settings, operands: Any) -> Outputs:
 def require_offered(settings: Settings, operands: Any) -> None:
     """Declines the tensors that `recur_fused` would, before anything is drawn for them."""
     settings = admit(settings, operands)
-    if operands[0].dtype is not torch.float64:
-        return check_types(settings, operands)
+    is_float64 = operands[0].dtype is torch.float64
+    (_require_offered_in_float64 if is_float64 else check_types)(settings, operands)
+
+
+@cached
+def _require_offered_in_float64(settings: Settings, operands: Any) -> None:
     common_type(*operands[: settings.differentiable], has_float64=True)
     inputs = unflatten(settings, operands)
     time_loop.require_offered(settings, inputs, "float64")
     large.require_small_for_float64(inputs)
     if 0 in (measure(settings, inputs).state_size, inputs.sequence.numel()):
         raise degenerate()
-    return None
 
 
 class _Recurrence(torch.autograd.Function):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cliffless._declined import degenerate
+from cliffless._declined import Declined, degenerate
 from cliffless._torch_internals import any_requires_grad, quick_apply, write_marks
 from cliffless.torch._core.calls import Operands
 from cliffless.torch._core.dispatch import hidden_from_dynamo, needs_graph
@@ -29,6 +29,8 @@ def _step(
     input_bias: Tensor | None = None,
     recurrent_bias: Tensor | None = None,
 ) -> Any:
+    if x.dtype is torch.float64:  # Only the time loop has it, and one step gains nothing there.
+        raise Declined("a single step in float64")
     is_lstm = settings.cell == "lstm"
     if is_lstm and len(state) != 2:
         raise degenerate()

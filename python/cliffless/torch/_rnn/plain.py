@@ -92,7 +92,7 @@ def run(settings: Settings, inputs: Inputs, loop: TimeLoop = time_loop) -> Outpu
             )
             halves.append(output)
             finals.append(final)
-        x = torch.cat(halves, dim=-1)
+        x = torch.cat(halves, dim=-1) if len(halves) > 1 else halves[0]
     hidden, *cell = (
         state[0] if settings.is_one_step else torch.stack(state)
         for state in zip(*finals, strict=True)
@@ -132,14 +132,18 @@ class _Product:
         self, weight: Tensor, bias: Tensor | None, mask: Tensor | None, gates: int
     ) -> None:
         self._whole = weight, bias
-        self._weights = weight.chunk(gates)
-        self._biases = [None] * gates if bias is None else bias.chunk(gates)
+        self._gates = gates
+        self._parts: list[tuple[Tensor, Tensor | None]] = []  # Split on first use.
         self._masks = [] if mask is None else mask.detach().unbind()
 
     def gate(self, index: int, x: Tensor) -> Tensor:
         if self._masks:
             x = x * self._masks[index % len(self._masks)]
-        return linear(x, self._weights[index], self._biases[index])
+        if not self._parts:
+            weight, bias = self._whole
+            biases = [None] * self._gates if bias is None else bias.chunk(self._gates)
+            self._parts = [*zip(weight.chunk(self._gates), biases, strict=True)]
+        return linear(x, *self._parts[index])
 
     def all_gates(self, x: Tensor) -> Tensor:
         if len(self._masks) > 1:
