@@ -21,7 +21,7 @@ SANITIZED = ASAN_OPTIONS=detect_leaks=0 \
   LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"
 # Threads that spin would take the cores from the other workers.
 PARALLEL_PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
-# They record real runs, which other tests would disturb.
+# They record real runs, which other tests would disturb. They come last, when lint has ended.
 RECORDING_TESTS := $(wildcard tests/python/test_diagnose_planted*.py)
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cc' -o -name '*.h' \
   -o -name '*.cu' -o -name '*.cuh')
@@ -48,9 +48,9 @@ test: extension build/keras-$(NEWEST_KERAS)/keras
 	  ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(PARALLEL_PYTEST) $(addprefix --ignore=,$(RECORDING_TESTS))
 	$(PARALLEL_PYTEST) tests/jax
-	$(BIN)/pytest $(RECORDING_TESTS)
 	$(SANITIZED) $(BIN)/pytest tests/cuda
 	PYTHONPATH=build/keras-$(NEWEST_KERAS) $(BIN)/pytest tests/python/test_keras_*.py
+	$(BIN)/pytest $(RECORDING_TESTS)
 
 # Every generated case and row of the shape files, where `test` takes a share, and the slow tests.
 test-all:

@@ -48,6 +48,8 @@ function(add_test_process name)
   set(taken_tests ${taken_tests} ${ARGN} PARENT_SCOPE)
 endfunction()
 
+add_test_process(edge_even EdgeEvenRows.*)
+add_test_process(edge_odd EdgeOddRows.*)
 add_test_process(sweep_even SweepEvenRows.*)
 add_test_process(sweep_odd SweepOddRows.*)
 add_test_process(shape_files ShapeFiles.*)

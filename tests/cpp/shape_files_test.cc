@@ -49,15 +49,16 @@ void check_file(const std::filesystem::path& path, const Budget& budget, int par
 }
 
 constexpr Budget kSweep{.light = 1e6, .every_candidate = 0.04, .full_size = 1e5};
+constexpr Budget kEdge{.light = 2e6, .every_candidate = 0.25, .full_size = 3e6};
 
 // In halves, which can run side by side.
 TEST(SweepEvenRows, MatchTheReference) { check_file(shared_shapes("sweep.csv.gz"), kSweep, 0, 2); }
 
 TEST(SweepOddRows, MatchTheReference) { check_file(shared_shapes("sweep.csv.gz"), kSweep, 1, 2); }
 
-TEST(ShapeFiles, EdgeRowsMatchTheReference) {
-  check_file(shared_shapes("edge.csv"), {.light = 2e6, .every_candidate = 0.25, .full_size = 3e6});
-}
+TEST(EdgeEvenRows, MatchTheReference) { check_file(shared_shapes("edge.csv"), kEdge, 0, 2); }
+
+TEST(EdgeOddRows, MatchTheReference) { check_file(shared_shapes("edge.csv"), kEdge, 1, 2); }
 
 TEST(ShapeFiles, ReportedRowsMatchTheReference) {
   check_file(shared_shapes("reported.csv"), {.light = 2e6, .every_candidate = 1, .full_size = 2e7});

@@ -227,6 +227,7 @@ torch.autograd.grad(y.sum(), x, create_graph=True)[0].square().sum().backward()
     result = python("-m", "cliffless", "run", *flags, "train.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert not re.search("Not (fully )?checked|Not compared", result.stderr)
+    assert "gru_cell: a single step in float64 (1 call, " in result.stderr
     declined = r"batch_norm: dtype is float64 \(1 call, .* of the run\)"
     assert re.search(rf"{declined}\s+remedy: run these layers in float32", result.stderr)
 
