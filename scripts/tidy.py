@@ -6,9 +6,10 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = ("src", "python", "tests", "bench", "examples")
@@ -17,11 +18,17 @@ GCC_ONLY_FLAG = re.compile(r" -f(no-)?tree-\S+| -include \S+cmake_pch\S+")
 # Parsing these takes half of the time, so files that include the same ones share that work.
 HEAVY_HEADERS = (
     *("algorithm", "cmath", "functional", "memory", "sstream", "string", "vector"),
-    *("gtest/gtest.h", "nanobind/nanobind.h"),
+    "gtest/gtest.h",
 )
-FEWEST_SHARERS = 3
+HARMLESS_FLAGS = "-I", "-W"  # To those headers.
+FEWEST_SHARERS = 4
 
 Words = tuple[str, ...]
+
+
+class Needs(NamedTuple):
+    flags: Words
+    headers: frozenset[str]
 
 
 def our_flags(build: Path) -> dict[str, Words]:
@@ -44,33 +51,30 @@ def precompile(
 ) -> dict[str, Words]:
     """Further flags for some files. None gets a header that it would not have included anyway."""
 
-    def heavy_headers(file: str) -> Words:
+    def needs_of(file: str) -> Needs:
         included = run(clang, *flags[file], "-M", file).stdout.split()
-        return tuple(h for h in HEAVY_HEADERS if any(p.endswith(f"/{h}") for p in included))
+        headers = (h for h in HEAVY_HEADERS if any(path.endswith(f"/{h}") for path in included))
+        return Needs(
+            tuple(flag for flag in flags[file] if not flag.startswith(HARMLESS_FLAGS)),
+            frozenset(headers),
+        )
 
-    sharers = defaultdict(list)
-    for file, headers in zip(flags, pool.map(heavy_headers, flags), strict=True):
-        sharers[flags[file], headers].append(file)
-    groups = [(key, files) for key, files in sharers.items() if len(files) >= FEWEST_SHARERS]
+    needs = dict(zip(flags, pool.map(needs_of, flags), strict=True))
+    common = [each for each, files in Counter(needs.values()).items() if files >= FEWEST_SHARERS]
 
-    def compile_for(index: int) -> dict[str, Words]:
-        (shared_flags, headers), files = groups[index]
+    def compile_for(index: int) -> Words:
         header, compiled = Path(folder, f"{index}.hpp"), f"{folder}/{index}.pch"
-        header.write_text("".join(f"#include <{name}>\n" for name in headers))
-        command = [
-            clang,
-            *shared_flags,
-            "-w",
-            "-fpch-instantiate-templates",
-            header,
-            "-o",
-            compiled,
-        ]
-        subprocess.run(command, check=True)
-        return dict.fromkeys(files, ("-include-pch", compiled))
+        header.write_text("".join(f"#include <{h}>\n" for h in sorted(common[index].headers)))
+        options = *common[index].flags, "-fpch-instantiate-templates"
+        subprocess.run([clang, *options, header, "-o", compiled], check=True)
+        return "-include-pch", compiled
 
-    made = pool.map(compile_for, range(len(groups)))
-    return {file: more for each in made for file, more in each.items()}
+    made = dict(zip(common, pool.map(compile_for, range(len(common))), strict=True))
+    more = {}
+    for file, own in needs.items():
+        if fitting := [e for e in common if e.flags == own.flags and e.headers <= own.headers]:
+            more[file] = made[max(fitting, key=lambda each: len(each.headers))]
+    return more
 
 
 def main(clang_tidy: str, build: str, jobs: str) -> int:
