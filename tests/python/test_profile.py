@@ -14,7 +14,8 @@ from torch import nn
 import cliffless
 import cliffless.torch
 from cliffless._tools.bench.roofline import Work
-from cliffless._tools.run import modules, text
+from cliffless._tools.report import ReportFile
+from cliffless._tools.run import modules, report, text
 from cliffless._tools.run.ranks import Rank
 from cliffless._tools.run.summary import Comparison, Pace, Row, Run, Warm
 from cliffless.torch import _switch
@@ -118,6 +119,23 @@ def test_a_busy_machine_is_flagged():
     run = made_up(1, seconds_in_run=3.5)
     run.rows[0].comparison = Comparison(0.1, 30, is_disturbed=True)
     assert "busy during the replay" in text.render(run).splitlines()[2]
+
+
+def test_a_report_has_one_headline_and_short_evidence(tmp_path):
+    file = ReportFile("out.html", tmp_path / "out.html")
+    report.write(file, "train.py", made_up(5, seconds_in_run=4))
+    page = (tmp_path / "out.html").read_text()
+    assert re.search(r'class="verdict">The whole step [^<]*3.00×\)\.</p><p class="answer">', page)
+    assert page.count("forward: 4.0×") == 3
+    assert "; and 2 more" in page
+
+
+@pytest.mark.parametrize("is_disturbed", [False, True])
+def test_a_disturbed_replay_is_no_reason_to_give_a_layer_back(is_disturbed):
+    run = made_up(1)
+    run.rows[0].comparison = Comparison(0.3, 0.1, is_disturbed)
+    kinds = [finding.kind for finding in report._findings(run)]
+    assert kinds == ([] if is_disturbed else ["slower_than_pytorch"])
 
 
 def test_the_costliest_declines_are_named_with_a_remedy():

@@ -43,6 +43,7 @@ def render(report: Report) -> str:
         "main",
         tag("h1", report.title),
         tag("p", report.verdict, class_="verdict"),
+        [tag("p", line, class_="answer") for line in report.rest_of_answer],
         _findings(report),
         map(_section, report.sections),
     )

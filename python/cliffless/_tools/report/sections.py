@@ -123,3 +123,4 @@ class Report:
     verdict: str  # The answer, in a sentence or two.
     findings: Sequence[Finding]  # Largest first.
     sections: Sequence[Section] = ()
+    rest_of_answer: Sequence[str] = ()  # A line each, below the verdict.

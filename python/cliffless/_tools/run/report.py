@@ -29,6 +29,7 @@ _NOTABLE_TIME = 0.05  # Of all layers' time. A smaller loss is not worth a findi
 _SHORT_CALL_SECONDS = 100e-6  # Below this, the fixed cost of a call weighs as much as its work.
 _NOTABLE_SLOWDOWN = 1.1  # Replays differ by less than this from run to run.
 _FEW_CALLS = 5  # Fewer leave the first, with its page faults, in charge of the mean.
+_MOST_NAMED = 3  # Layers, in the evidence of one finding.
 _WAYS_OUT = {
     "PyTorch": "cliffless.torch.enable(exclude=[...]) gives this kind of layer back to PyTorch",
     "JAX": "cliffless.jax.disable() gives every layer back to JAX",
@@ -37,10 +38,10 @@ _WAYS_OUT = {
 
 def write(file: ReportFile, script: str, run: Run) -> None:
     title = script if run.is_block else f"cliffless run {script}"
-    verdict, findings = " ".join(answer.sentences(run)), _findings(run)
+    sentences, findings = answer.sentences(run), _findings(run)
     data = {
         "script": script,
-        "verdict": verdict,
+        "verdict": " ".join(sentences),
         "findings": findings,
         "script_ms": run.seconds * 1e3,
         "instruction_set": run.instruction_set,
@@ -54,7 +55,7 @@ def write(file: ReportFile, script: str, run: Run) -> None:
         "declined": run.declined,
         "declined_ms": {reason: seconds * 1e3 for reason, seconds in run.declined_seconds.items()},
     }
-    file.write(Report(title, verdict, findings, [*_sections(run)]), data)
+    file.write(Report(title, sentences[0], findings, [*_sections(run)], sentences[1:]), data)
 
 
 def _findings(run: Run) -> list[Finding]:
@@ -86,10 +87,13 @@ def _findings(run: Run) -> list[Finding]:
 
 def _busy(run: Run) -> Iterator[Finding]:
     if slowed := sorted(run.slowed(), key=lambda each: -each[0].warm.seconds):
+        named = [f"{row.layer}, {row.direction}: {factor:.1f}×" for row, factor in slowed]
+        if len(named) > _MOST_NAMED:
+            named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
         yield Finding(
             "busy_machine",
             slowed[0][0].layer,
-            "; ".join(f"{row.layer}, {row.direction}: {factor:.1f}×" for row, factor in slowed),
+            "; ".join(named),
             "`cliffless doctor` looks for what competes with the script",
             sum(row.warm.seconds * (1 - 1 / factor) for row, factor in slowed) * 1e6,
             summary="Layers ran several times slower in the run than in the replay.",
@@ -126,6 +130,8 @@ def _below_roofline(run: Run) -> Iterator[Finding]:
 
 
 def _slower_than_pytorch(run: Run) -> Iterator[Finding]:
+    if run.is_replay_disturbed():
+        return
     notable = _NOTABLE_TIME * summary.total_seconds(run.rows)
     for row in run.rows:
         ours, stock, _ = row.comparison or (0, 0, False)
