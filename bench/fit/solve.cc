@@ -17,6 +17,18 @@ constexpr double kMoveWeight = 4e-4;
 // A plan this much slower than the best says little about the rates that matter.
 constexpr double kFarBehind = 1.5;
 
+// Noise would otherwise push shares past the whole, and make penalties into gains.
+bool is_physical(double cost::Rates::* rate, double value) {
+  using cost::Rates;
+  const auto among = [&](std::initializer_list<double Rates::*> some) {
+    return std::ranges::count(some, rate) > 0;
+  };
+  if (among({&Rates::exposed_load, &Rates::exposed_memory, &Rates::added_worker}))
+    return value <= 1;
+  return value >= 1 || !among({&Rates::masked, &Rates::streamed, &Rates::strided,
+                               &Rates::aliased_pixels, &Rates::aliased_planes});
+}
+
 std::vector<double> estimates_of(const Sample& sample) {
   std::vector<double> cycles;
   cycles.reserve(sample.plans.size());
@@ -89,7 +101,10 @@ void solve(const std::vector<Sample>& samples, cost::Rates& rates) {
       for (const double factor : {step, 1 / step}) {
         const double first = rates.*rate;
         double kept = first;
-        for (double tried = 0; rates.*rate *= factor, (tried = loss()) < least; least = tried) {
+        while (is_physical(rate, rates.*rate *= factor)) {
+          const double tried = loss();
+          if (!(tried < least)) break;
+          least = tried;
           kept = rates.*rate;
         }
         rates.*rate = kept;

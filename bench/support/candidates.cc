@@ -9,7 +9,8 @@
 namespace cliffless::bench {
 namespace {
 
-// A candidate this far behind after one turn cannot win, and takes no more turns.
+// A candidate this far behind after two turns cannot win, and takes no more. One turn alone may
+// meet cold caches, or a worker that is still waking.
 constexpr double kHopeless = 1.6;
 // Short, because there are many candidates.
 constexpr double kTurnSeconds = 0.003;
@@ -24,9 +25,9 @@ std::vector<double> time_candidates(const Row& row, const std::vector<ConvPlan>&
     layer.reserve_workspace(plan.workspace_bytes());
     entries.emplace_back([&layer, &plan] { layer.run(plan); });
   }
-  std::vector<double> seconds = race(entries, 1, kTurnSeconds);
+  std::vector<double> seconds = race(entries, 2, kTurnSeconds);
   const double best = *std::min_element(seconds.begin(), seconds.end());
-  for (int round = 1; round < rounds; ++round) {
+  for (int round = 2; round < rounds; ++round) {
     for (std::size_t i = 0; i < plans.size(); ++i) {
       if (i > 0 && seconds[i] > kHopeless * best) continue;
       seconds[i] = std::min(seconds[i], race({entries[i]}, 1, kTurnSeconds)[0]);
