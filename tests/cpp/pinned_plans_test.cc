@@ -14,9 +14,10 @@ namespace {
 // Another architecture's kernels, and so their tile shapes, are not in the build.
 #if defined(__x86_64__)
 
-constexpr std::array<std::pair<const char*, Machine>, 4> kMachines = {{
+constexpr std::array<std::pair<const char*, Machine>, 5> kMachines = {{
     {"zen3", {Isa::kAvx2, 32 << 10, 512 << 10, 32 << 20, 1}},
     {"zen4", {Isa::kAvx512, 32 << 10, 1 << 20, 32 << 20, 1}},
+    {"zen5", {Isa::kAvx512, 48 << 10, 1 << 20, 32 << 20, 1}},
     {"skylake_sp", {Isa::kAvx512, 32 << 10, 1 << 20, 33 << 20, 1}},
     {"unknown", {Isa::kBaseline, 32 << 10, 256 << 10, 8 << 20, 1}},
 }};

@@ -1,6 +1,7 @@
 #include "cpu/cost/rates.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iterator>
 
@@ -27,10 +28,12 @@ Rates mean_rates() {
   Rates rates{CLIFFLESS_FOR_EACH_RATE(CLIFFLESS_MEAN)};
 #undef CLIFFLESS_MEAN
   // The FMA is the unit, so a processor that takes its vectors in halves is fitted at half its
-  // clock. Most do not.
-  for (const Entry& entry : kEntries) {
-    rates.gigahertz = std::max(rates.gigahertz, entry.rates.gigahertz);
-  }
+  // clock. Most do not, and the median passes over those.
+  std::array<double, std::size(kEntries)> clocks{};
+  std::ranges::transform(kEntries, clocks.begin(),
+                         [](const Entry& entry) { return entry.rates.gigahertz; });
+  std::ranges::sort(clocks);
+  rates.gigahertz = clocks[clocks.size() / 2];
   return rates;
 }
 
