@@ -32,7 +32,7 @@ struct Job {
   double l1_floats() const { return real(model.machine().l1_bytes / kFloatBytes); }
   double l2_floats() const { return real(model.machine().l2_bytes / kFloatBytes); }
   bool outgrows_l3(double floats) const {
-    return floats * kFloatBytes > blocking::common::kOwnShareOfL3 * real(model.machine().l3_bytes);
+    return floats * kFloatBytes >= blocking::common::kOwnShareOfL3 * real(model.machine().l3_bytes);
   }
   bool fetches_weights() const { return use.has_cold_weights && model.rates().fetches_ahead; }
   double working_floats() const {
