@@ -66,6 +66,9 @@ struct Band {
   Index planes = 0;
   BandStep deeper;
 
+  // Of a lone strip, which is no stream to the hardware: fetch what the band below adds.
+  bool fetches_below = false;
+
   Epilogue epilogue;  // Groups with more inputs than outputs cannot accumulate.
 };
 

@@ -54,6 +54,9 @@ BandWalk::BandWalk(const Job& job, bool is_grad)
   by_strip_ =
       problem_.phase_taps() * real(depth.up) >= real(kWideWindowTaps * depth.taps * strides) ||
       is_chained(problem_.axes[kHeight]);
+  // Deep and chained windows use each input so often that its first miss matters little.
+  fetches_below_ = by_strip_ && depth.taps == 1 && !is_chained(problem_.axes[kHeight]) &&
+                   job.outgrows_l3(job.working_floats());
 }
 
 Tiling BandWalk::tiling() const {
@@ -237,7 +240,8 @@ kernels::Band BandWalk::start_tile(const Box& box, Pixels& pixels) const {
           .pixels = {pixels.taps, static_cast<std::size_t>(row.size())},
           .across = step_of(kWidth),
           .out_pixel = problem_.out[kWidth],
-          .deeper = step_of(kDepth)};
+          .deeper = step_of(kDepth),
+          .fetches_below = fetches_below_};
 }
 
 BandWalk::Start BandWalk::start_plane(const Box& box, Index sample, Index plane,

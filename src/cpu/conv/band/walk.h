@@ -124,6 +124,7 @@ class BandWalk {
   Buffer turn_;        // The packed weights of one turn of one strip.
   Index strip_step_;
   bool by_strip_;  // Each strip crosses a band on its own.
+  bool fetches_below_;
 };
 
 }  // namespace cliffless::conv

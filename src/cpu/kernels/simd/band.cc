@@ -58,6 +58,14 @@ HWY_INLINE void load_rows(const Band& band, const float* from, Rows& rows) {
   }
 }
 
+HWY_INLINE void fetch_rows(const float* strip, Index step, int rows) {
+  for (; rows > 0; --rows, advance(strip, step)) {
+    CLIFFLESS_UNROLL for (Index at = 0; at < kBandVectors * kLanes; at += kLineFloats) {
+      __builtin_prefetch(strip + at, 0, 2);
+    }
+  }
+}
+
 // With `kIsZipped`, a row's two vectors hold its even and its odd channels.
 template <bool kIsZipped>
 struct Place {
@@ -185,6 +193,11 @@ struct Walk {
       rotation[lane] = (lane & -turns) | ((lane + 1) & (turns - 1));
     }
     for (const BandTaps pixel : band.pixels) {
+      if (band.fetches_below) {
+        const float* const last_column = in + pixel.in + (pixel.count - 1) * band.across.in;
+        fetch_rows(last_column + kInputs * band.down.in, band.down.in, kBandRows * kStride);
+        fetch_rows(out + kBandRows * band.out_row, band.out_row, kBandRows);
+      }
       Weight* turn_weights = weights + pixel.weight;
       for (Index next = 0; next < band.groups; next += strip_groups) {
         const Index group = std::min(next, band.groups - strip_groups);
