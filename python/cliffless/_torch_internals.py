@@ -58,6 +58,11 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return bool(torch.ops.aten.is_non_overlapping_and_dense(tensor))
 
 
+def view_as_own(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Reshapes a result that nothing else holds. Autograd then treats it as no view."""
+    return torch.ops.aten._unsafe_view.default(tensor, shape)  # type: ignore[no-any-return]
+
+
 def looks_channels_last(tensor: torch.Tensor) -> bool:
     """By the order of the strides, which tells even where the channels or the pixels are 1."""
     layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())

@@ -5,12 +5,14 @@ import gc
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from cliffless.torch._compile import linear
 from cliffless.torch._compile.part import Part
 from random_nets import RandomNet
 from support import counting, python
@@ -125,6 +127,56 @@ def test_prelu_in_training(shape, slopes):
     ours, stock = (run(*inputs) for run in (compiled(lambda x, w: F.prelu(x, w)), F.prelu))
     for pair in zip(*(torch.autograd.grad(y, inputs, y) for y in (ours, stock)), strict=True):
         assert_close(*pair, 1e-5)
+
+
+@pytest.fixture
+def narrow_blas(monkeypatch):
+    monkeypatch.setattr(linear, "blas_is_narrow", lambda: True)
+
+
+@pytest.mark.usefixtures("narrow_blas")
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("rows", [(130,), (3, 50), (2, 1, 9, 8)])
+def test_a_large_linear_layer_in_training(rows, has_bias):
+    layer = nn.Linear(257, 300, has_bias)
+
+    def step(wrap, x):
+        y = wrap(lambda x: layer(x).relu_())(x)
+        inputs = [x, *layer.parameters()]
+        return y, *torch.autograd.grad(y, inputs, y.detach())
+
+    for shape in rows, (7, *rows[1:]), (0, *rows[1:]):
+        x = torch.randn(*shape, 260)[..., :257].requires_grad_()
+        with counting() as calls:
+            actual = step(partial(compiled, dynamic=True), x)
+        assert shape != rows or calls["ran"]["convolution_backward"] == 1
+        for ours, stock in zip(actual, step(lambda function: function, x), strict=True):
+            assert_close(ours, stock, 1e-5)
+            assert ours.stride() == stock.stride() or not ours.numel()
+
+
+@pytest.mark.usefixtures("narrow_blas")
+def test_a_large_linear_layer_has_a_second_derivative():
+    layer, x = nn.Linear(256, 256), torch.randn(200, 256, requires_grad=True)
+
+    def penalty(run):
+        (grad,) = torch.autograd.grad(run(x).tanh().sum(), x, create_graph=True)
+        return torch.autograd.grad(grad.square().sum(), [x, *layer.parameters()])
+
+    for pair in zip(penalty(compiled(layer)), penalty(layer), strict=True):
+        assert_close(*pair, 1e-5)
+
+
+@pytest.mark.usefixtures("narrow_blas")
+def test_the_input_of_a_frozen_linear_layer_may_be_overwritten():
+    layer, x = nn.Linear(256, 256).requires_grad_(False), torch.randn(200, 256, requires_grad=True)
+
+    def function(x):
+        hidden = x * 2
+        hidden += layer(hidden)
+        return hidden.sum()
+
+    assert_close(*(torch.autograd.grad(run(x), x)[0] for run in (compiled(function), function)))
 
 
 def test_padding_norm_activation_and_residual_make_one_step(plan):

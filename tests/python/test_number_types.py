@@ -26,7 +26,7 @@ ALL = [*SHORT, torch.float64]
 def flags(monkeypatch):
     """Of a processor without matrix units, so that every machine tests our kernels."""
     chosen = set()
-    monkeypatch.setattr(number_types, "_processor_flags", lambda: chosen)
+    monkeypatch.setattr(number_types, "processor_flags", lambda: chosen)
     monkeypatch.setattr(conv_calls, "_FEWEST_POINTWISE_WEIGHTS", 10**6)
     calls.forget_plans()
     yield chosen

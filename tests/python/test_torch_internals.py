@@ -63,6 +63,13 @@ def test_allocator():
     assert (made.shape, made.stride(), made.dtype) == ((2, 3), (1, 2), torch.int64)
 
 
+def test_view_as_own():
+    made = X.clone().requires_grad_() * 2
+    flat = internals.view_as_own(made, (24,))
+    assert (flat.shape, flat.data_ptr(), flat.requires_grad) == ((24,), made.data_ptr(), True)
+    assert not flat.detach_().requires_grad  # A view would refuse.
+
+
 def test_are_in_memory():
     assert internals.are_in_memory([X, None, nn.Parameter(X)])
     for odd in X.to("meta"), X.to_sparse(), X._neg_view(), X.to_mkldnn():

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 
 from cliffless._declined import Declined
 from cliffless._native import Activation, Arithmetic, PadMode
-from cliffless.torch._compile import surgery
+from cliffless.torch._compile import linear, surgery
 from cliffless.torch._compile.fused_norm import FusedNorm
 from cliffless.torch._compile.layers import PRELU, layer_for
 from cliffless.torch._compile.recipes import BATCH_STATISTICS, Recipe
@@ -53,6 +53,9 @@ def use_our_kernels(graph: Graph, given: _Recipes) -> None:
             continue
         if recipe.operation == "conv":
             _replace(*_convolution(node, recipes), recipes)
+        elif recipe.operation == "linear":
+            if linear.is_worth_taking(*recipe.operands[:2]):
+                _replace([node], linear.run, recipe.operands, recipes)
         elif recipe.operation in (BATCH_STATISTICS, "group_norm"):
             if memory_order(node) == memory_order(recipe.operands[0]):
                 _replace(*_norm(node, recipes), recipes)

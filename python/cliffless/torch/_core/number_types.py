@@ -45,7 +45,7 @@ def has_matrix_unit(dtype: torch.dtype) -> bool:
     if dtype not in SHORT or not torch.backends.mkldnn.enabled:
         return False
     wanted = {"amx_fp16"} if dtype is torch.float16 else {"amx_bf16", "avx512_bf16", "bf16"}
-    return bool(wanted & _processor_flags())
+    return bool(wanted & processor_flags())
 
 
 def faster_in_stock(dtype: torch.dtype) -> Declined:
@@ -53,5 +53,5 @@ def faster_in_stock(dtype: torch.dtype) -> Declined:
 
 
 @functools.cache
-def _processor_flags() -> frozenset[str]:
+def processor_flags() -> frozenset[str]:
     return frozenset(Path("/proc/cpuinfo").read_text().split())
