@@ -21,6 +21,7 @@ LICENCES = {
     "rapidjson": "Permission is hereby granted",
     "robin_map": "Permission is hereby granted",
 }
+OWN_LIBRARIES = ["cliffless/_native", "cliffless/_onnxruntime_provider"]
 LAYER = shlex.split("--batch 2 --in-channels 8 --out-channels 8 --input 16x16 --kernel 3")
 
 ARRAYS = """
@@ -95,8 +96,9 @@ def build_packages(tools: Environment) -> tuple[Path, Path]:
     [wheel] = Path("tagged").glob("*manylinux*.whl")
     with zipfile.ZipFile(wheel) as archive:
         libraries = [name for name in archive.namelist() if ".so" in Path(name).suffixes]
-    if len(libraries) != 1:  # auditwheel copies in whatever manylinux does not allow.
-        sys.exit(f"FAILED: the wheel should hold the extension alone, but has {libraries}")
+    # auditwheel copies in whatever manylinux does not allow.
+    if sorted(name.partition(".")[0] for name in libraries) != OWN_LIBRARIES:
+        sys.exit(f"FAILED: the wheel should hold {OWN_LIBRARIES} alone, but has {libraries}")
     return sdist, wheel
 
 
@@ -112,11 +114,11 @@ def check_base(user: Environment) -> None:
     run(user.cliffless, "run", "arrays.py", says="sum 216.0")
     run(user.cliffless, "explain", *LAYER, "--device", "a100", "--report", "page.html")
     run(user.cliffless, "doctor", says="not installed")
-    run(user.cliffless, "bench", *LAYER, status=2, says="cliffless[torch]")
-    run(user.cliffless, "explain", "net.onnx", "--device", "cpu", status=2, says="cliffless[onnx]")
-    run(user.python, "-c", "import cliffless.torch", status=1, says="cliffless[torch]")
+    run(user.cliffless, "bench", *LAYER, status=2, says="pip install torch")
+    run(user.cliffless, "explain", "net.onnx", "--device", "cpu", status=2, says="pip install onnx")
+    run(user.python, "-c", "import cliffless.torch", status=1, says="pip install torch")
     enable_keras = "import cliffless.keras; cliffless.keras.enable()"
-    run(user.python, "-c", enable_keras, status=1, says="cliffless[keras]")
+    run(user.python, "-c", enable_keras, status=1, says="pip install keras")
 
 
 def check_training(user: Environment) -> None:
