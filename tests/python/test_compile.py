@@ -163,7 +163,10 @@ def test_a_large_linear_layer_has_a_second_derivative():
         (grad,) = torch.autograd.grad(run(x).tanh().sum(), x, create_graph=True)
         return torch.autograd.grad(grad.square().sum(), [x, *layer.parameters()])
 
-    for pair in zip(penalty(compiled(layer)), penalty(layer), strict=True):
+    with counting() as calls:
+        actual = penalty(compiled(layer))
+    assert calls["ran"]["convolution"] == 1
+    for pair in zip(actual, penalty(layer), strict=True):
         assert_close(*pair, 1e-5)
 
 
